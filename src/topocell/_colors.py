@@ -1,0 +1,28 @@
+"""Colours of categories, as scanpy stores them in ``uns["{key}_colors"]``."""
+
+import colorsys
+from collections.abc import Mapping
+from typing import Any
+
+# Matplotlib's tab20 with the strong colours first, and without the greys, which mean "no label" here.
+_DISTINCT = [
+    "#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#bcbd22", "#17becf",
+    "#aec7e8", "#ffbb78", "#98df8a", "#ff9896", "#c5b0d5", "#c49c94", "#f7b6d2", "#dbdb8d", "#9edae5",
+]  # fmt: skip
+_GOLDEN_RATIO = 0.618033988749895
+NO_LABEL = "#d9d9d9"
+
+
+def palette(n: int) -> list[str]:
+    """Return `n` distinct colours; a longer palette starts with the shorter one."""
+    extra = (
+        colorsys.hsv_to_rgb(i * _GOLDEN_RATIO % 1, (0.95, 0.55)[i % 2], (0.5, 0.95, 0.72)[i % 3])
+        for i in range(n - len(_DISTINCT))
+    )
+    return _DISTINCT[:n] + ["#" + "".join(f"{round(255 * channel):02x}" for channel in rgb) for rgb in extra]
+
+
+def category_colors(uns: Mapping[str, Any], key: str, n: int) -> list[str]:
+    """Return the stored colours of the `n` categories of `key`, or the default ones."""
+    stored = [str(color) for color in uns.get(f"{key}_colors", [])]
+    return stored[:n] if len(stored) >= n else palette(n)

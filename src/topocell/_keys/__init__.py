@@ -1,0 +1,1 @@
+"""The names and format versions of everything that topocell stores, one module for each method."""

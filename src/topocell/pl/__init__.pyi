@@ -1,0 +1,15 @@
+from ._cytometry import embedding as embedding
+from ._cytometry import mapper as mapper
+from ._cytometry import marker_correlation as marker_correlation
+from ._cytometry import marker_dendrogram as marker_dendrogram
+from ._cytometry import marker_panel as marker_panel
+from ._cytometry import populations as populations
+from ._cytometry import xshift_elbow as xshift_elbow
+from ._cytometry import xshift_layout as xshift_layout
+from ._cytometry import xshift_tree as xshift_tree
+from ._landscapes import barcode as barcode
+from ._landscapes import bifiltration as bifiltration
+from ._landscapes import landscape_difference as landscape_difference
+from ._landscapes import landscape_loop as landscape_loop
+from ._landscapes import landscape_profile as landscape_profile
+from ._landscapes import mph_landscape as mph_landscape

@@ -1,0 +1,2 @@
+from ._cytometry import arcsinh as arcsinh
+from ._cytometry import compensate as compensate

@@ -1,0 +1,261 @@
+"""Delimited text as people save it: find the layout from the first lines, then let pyarrow parse the rows."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from .._checks import check_choice
+
+_HEAD_BYTES = 1 << 20
+_HEAD_LINES = 400
+_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
+_FILLER = ' \t,;|"\r\n'
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the rows of a text table start and how they are written."""
+
+    path: Path
+    gzip: bool
+    separator: str
+    decimal: str
+    columns: tuple[str, ...]  # "" where the header gives no name
+    preamble: tuple[str, ...]  # the lines above the header
+    data_start: int  # in uncompressed bytes
+
+
+def is_gzip(path: Path) -> bool:
+    """Go by the content, since browsers unpack downloads without renaming them."""
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Open a plain or gzip file, as the stream of its text and the file under that stream."""
+    with pa.OSFile(str(path)) as raw:
+        if not is_gzip(path):
+            yield raw, raw
+            return
+        try:
+            yield pa.CompressedInputStream(raw, "gzip"), raw
+        except OSError as error:
+            raise ValueError(f"{path} is a truncated or damaged gzip file ({error}).") from error
+
+
+def find_layout(
+    path: str | PathLike[str], *, decimal: str | None = None, is_header: Callable[[Row], bool] | None = None
+) -> Layout:
+    """Find the separator, header and decimal mark of a table whose rows hold numbers.
+
+    `is_header` recognises the header by its names; otherwise it is the row of names just above the numbers.
+    """
+    check_choice("decimal", decimal, (None, ".", ","))
+    path = Path(path)
+    lines, ends = _first_lines(path)
+    separator, rows = _split(lines)
+    header, names, body = _find_header(path, lines, rows, is_header)
+    return Layout(
+        path=path,
+        gzip=is_gzip(path),
+        separator=separator,
+        decimal=decimal or _decimal_mark(path, separator, body),
+        columns=tuple(names),
+        preamble=tuple(lines[:header]),
+        data_start=ends[header],
+    )
+
+
+def parse_rows(layout: Layout, text: Any, types: Mapping[int, pa.DataType] | None = None) -> pa.Table:
+    """Parse whole lines into columns named by position: those in `types`, or else all, with inferred types."""
+    if layout.separator == " ":
+        text = re.sub(rb"(?m)^ +| +(?=\r?$)|(\"[^\"\n]*\")|( ) +", rb"\1\2", bytes(text))
+    ragged = []
+
+    def on_ragged_row(row: Any) -> str:
+        if not row.text.strip(_FILLER) or row.text.lstrip(_FILLER).startswith("#"):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    typed = {str(position): kind for position, kind in (types or {}).items()}
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(text if len(text) else b"\n"),
+            pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(layout.columns)))), use_threads=not types),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator, invalid_row_handler=on_ragged_row),
+            pyarrow.csv.ConvertOptions(
+                column_types=typed, include_columns=list(typed), decimal_point=layout.decimal, null_values=_MISSING
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        if ragged:
+            raise ValueError(_ragged_message(layout, ragged[0])) from None
+        cause = re.sub(r"In CSV column #(\d+)", lambda m: f"column {layout.columns[int(m[1])]!r}", str(error))
+        cause = re.sub(r"Row #\d+: ", "", cause)  # counted from the start of `text`, not of the file
+        raise ValueError(f"{layout.path} cannot be read: {cause}.") from None
+
+
+def read_text_table(path: str | PathLike[str], *, decimal: str | None = None) -> pd.DataFrame:
+    """Read a header of names above mostly numeric rows.
+
+    Repeated names are kept, empty rows and unnamed empty columns are left out, and an unnamed first column
+    becomes the index. A column that holds any text is text throughout.
+    """
+    layout = find_layout(path, decimal=decimal)
+    with open_bytes(layout.path) as (stream, _):
+        stream.read(layout.data_start)
+        # Rows of bare separators would turn integer columns into floats.
+        text = re.sub(rb"\n[ \t,;|\"]+(?=[\r\n]|\Z)", b"", b"\n" + stream.read())
+    table = parse_rows(layout, text)
+    if pa.binary() in table.schema.types:
+        raise _not_utf8(layout.path)
+    kept = [i for i, name in enumerate(layout.columns) if name or table[i].null_count < len(table)]
+    empty_as_float = [pa.field(f.name, pa.float64()) if pa.types.is_null(f.type) else f for f in table.schema]
+    frame = table.cast(pa.schema(empty_as_float)).select(kept).to_pandas()
+    names = [layout.columns[i] for i in kept]
+    if len(names) > 1 and names[0] in ("", "Unnamed: 0"):
+        frame, names = frame.set_index(frame.columns[0]).rename_axis(None), names[1:]
+    return frame.set_axis(names, axis="columns")
+
+
+def _not_utf8(path: Path) -> ValueError:
+    return ValueError(f"{path} is not UTF-8 text. If it is a table, save it as 'CSV UTF-8'.")
+
+
+def _ragged_message(layout: Layout, row: Any) -> str:
+    if row.actual_columns < row.expected_columns:
+        cause = f"ends before column {layout.columns[row.actual_columns]!r}. Is the file truncated?"
+    else:
+        cause = f"has {row.actual_columns} fields, not {row.expected_columns}. Is a {layout.separator!r} unquoted?"
+    return f"In {layout.path}, the row {row.text[:200]!r} {cause}"
+
+
+def _first_lines(path: Path) -> tuple[list[str], list[int]]:
+    """Return the first lines and the byte offset at which each ends."""
+    with open_bytes(path) as (stream, _):
+        head = stream.read(_HEAD_BYTES)
+    if b"\0" in head[:1024]:
+        raise _not_utf8(path)
+    raw = head.splitlines(keepends=True)[: -1 if len(head) == _HEAD_BYTES else None][:_HEAD_LINES]
+    lines = [line.removeprefix(codecs.BOM_UTF8).decode(errors="replace").rstrip("\r\n") for line in raw]
+    return lines, list(accumulate(map(len, raw)))
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _count_numbers(row: Row) -> int:
+    return sum(map(_is_number, row))
+
+
+def _split(lines: list[str]) -> tuple[str, list[Row]]:
+    """Split the lines at the separator that sets the most numbers free."""
+
+    def cells(line: str, separator: str) -> Row:
+        line = line.strip(" ") if separator == " " else line
+        row = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+        return [cell.strip() for cell in row]
+
+    def score(separator: str) -> tuple[int, int]:
+        rows = [row for line in lines[-50:] if len(row := cells(line, separator)) > 1]
+        return sum(map(_count_numbers, rows)), len(rows)
+
+    separator = max("\t;,|", key=score)
+    if score(separator)[0] == 0 and score(" ")[0] > 0:
+        separator = " "
+    return separator, [cells(line, separator) for line in lines]
+
+
+def _find_header(
+    path: Path, lines: list[str], rows: list[Row], is_header: Callable[[Row], bool] | None
+) -> tuple[int, Row, list[Row]]:
+    """Return the header's line index, one name for each column, and the rows of numbers under it."""
+    filled = [i for i, row in enumerate(rows) if any(row)]
+    remarks = {i for i in filled if rows[i][0].startswith("#")}
+    for i in remarks:  # numpy.savetxt writes its header as a remark
+        first = re.sub(r"^#\s+|^#(?=gene|x$)", "", rows[i][0], flags=re.IGNORECASE)
+        rows[i] = rows[i][1:] if lines[i].startswith("# ") and first == "#" else [first, *rows[i][1:]]
+    widths: Counter[int] = Counter()
+    for i in set(filled) - remarks:
+        widths[len(rows[i])] += _count_numbers(rows[i])
+    if not widths.total():
+        raise ValueError(f"{path} has no rows of numbers" + (f"; it starts {lines[0][:200]!r}." if filled else "."))
+    width = widths.most_common(1)[0][0]
+    body = [i for i in filled if i not in remarks and len(rows[i]) == width and _count_numbers(rows[i])]
+    header = next((i for i in filled if is_header and is_header(rows[i])), None)
+    if header is None:
+        header = _row_of_names(path, lines, rows, body, remarks)
+    data = [rows[i] for i in body if i > header]
+    names = list(rows[header])
+    if "\ufffd" in lines[header]:
+        raise _not_utf8(path)
+    while names and not names[-1]:
+        names.pop()
+    used = max((j + 1 for row in data for j, cell in enumerate(row) if cell), default=0)
+    if used == len(names) + 1 and len(rows[header]) < width and all(row[used - 1] for row in data if len(row) >= used):
+        names.insert(0, "")  # R writes no name above its row names
+    elif used > len(rows[header]):
+        raise ValueError(f"The header of {path} has {len(names)} names, but its rows have {used} fields.")
+    return header, names + [""] * (width - len(names)), data
+
+
+def _row_of_names(path: Path, lines: list[str], rows: list[Row], body: list[int], remarks: set[int]) -> int:
+    """Find the row that has names where the rows under it have numbers."""
+    width = len(rows[body[0]])
+    columns = zip(*(rows[i] for i in body), strict=True)
+    numeric = [j for j, cells in enumerate(columns) if 2 * sum(map(_is_number, cells)) > sum(map(bool, cells))]
+    used = sum(any(rows[i][j] for i in body) for j in range(width))
+    data = {i for i in body if all(_is_number(rows[i][j]) or rows[i][j] in _MISSING for j in numeric)}
+    named: list[int] = []
+    for i, row in enumerate(rows):
+        if named and (i in data or (i in body and 2 * _count_numbers(row) > len(numeric))):
+            break
+        texts = [cell for cell in row if cell and not (cell in _MISSING and named)]
+        if i not in data and len(texts) >= max(used - 1, min(used, 2) - (row[:1] == [""]), 1):
+            named.append(i)
+    plain = [i for i in named if i not in remarks]
+    if not named or (named[-1] > body[-1] and len(body) > 1) or sum(i < named[0] for i in data) > len(data) / 2:
+        raise ValueError(f"{path} has no header: a row of column names must come before {lines[body[0]][:200]!r}.")
+    if len(plain) > 1 and sum(map(bool, rows[plain[-2]])) == used > 2:
+        raise ValueError(
+            f"Lines {plain[-2] + 1} and {plain[-1] + 1} of {path} could both be its header. Remove one of them."
+        )
+    header = (plain or named)[-1]
+    if any(i < header and all(rows[i][j] for j in numeric) and sum(map(bool, rows[i])) == used > 2 for i in data):
+        raise ValueError(f"{path} has rows of numbers above line {header + 1}, which looks like its header.")
+    return header
+
+
+def _decimal_mark(path: Path, separator: str, rows: list[Row]) -> str:
+    with_comma = [cell for row in rows for cell in row if "," in cell and _is_number(cell)]
+    if not with_comma:
+        return "."
+    grouped = [cell for cell in with_comma if "." in cell or cell.count(",") > 1]
+    if grouped:
+        raise ValueError(f"{path} has numbers with thousands separators, such as {grouped[0]!r}. Save it without them.")
+    # Spreadsheets write semicolons where the comma is the decimal mark.
+    if separator != ";" and all(map(_THOUSANDS.fullmatch, with_comma)):
+        raise ValueError(
+            f"In {path}, the comma of {with_comma[0]!r} could mark decimals or thousands. "
+            "Pass decimal=',' or save the file without thousands separators."
+        )
+    return ","

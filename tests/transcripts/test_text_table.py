@@ -1,0 +1,94 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from topocell._platforms import SECTION_COLUMNS, is_control
+from topocell.io._text_table import read_text_table
+
+CLEAN = "CD3,CD 4,label\n1.5,2,T cell\n-0.25,4,B\n300.0,6,NA\n"
+SAVED_AS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": 'CD3,CD 4,label\n"1,5",2,T cell\n"-0,25",4,B\n300,6,NA\n',
+    "spaces": '  CD3  "CD 4" label\n  1.5  2 "T cell"\n-0.25  4 B \n  300  6 NA\n',
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN[:-1],
+    "remarks": "# made by a, b, c\n#n=3\n" + CLEAN + "# end\n",
+    "header as a remark": "# " + CLEAN,
+    "title": "Marrow, day 3\nEvents,3\n\n" + CLEAN,
+    "padded title": "Marrow,,\nEvents,3,\n,,\n" + CLEAN,
+    "excel hint": "sep=,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators under the header": CLEAN.replace("\n", ",\n").replace("label,", "label"),
+    "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "index": ",CD3,CD 4,label\n0,1.5,2,T cell\n1,-0.25,4,B\n2,300,6,NA\n",
+    "R": '"CD3" "CD 4" "label"\n"0" 1.5 2 "T cell"\n"1" -0.25 4 "B"\n"2" 300 6 "NA"\n',
+}
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_form_gives_the_clean_table(tmp_path, form, pack):
+    (tmp_path / "t.csv").write_bytes(pack(SAVED_AS[form].encode()))
+    expected = pd.DataFrame({"CD3": [1.5, -0.25, 300], "CD 4": [2, 4, 6], "label": ["T cell", "B", "NA"]})
+    pd.testing.assert_frame_equal(read_text_table(tmp_path / "t.csv"), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "values"),
+    [
+        ("CD3\n1\n2\n", ["CD3"], [[1], [2]]),
+        ("a,a,530\n1,2,3\n", ["a", "a", "530"], [[1, 2, 3]]),
+        ("a,b,c\n,NA,\n1,2,\n", ["a", "b", "c"], [[np.nan] * 3, [1, 2, np.nan]]),
+        ("a;b\n1,234;5,678\n", ["a", "b"], [[1.234, 5.678]]),
+    ],
+)
+def test_unusual_names_and_values(tmp_path, text, names, values):
+    (tmp_path / "t.csv").write_text(text)
+    table = read_text_table(tmp_path / "t.csv")
+    assert list(table.columns) == names
+    np.testing.assert_array_equal(table.to_numpy(float), values)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no rows of numbers"),
+        (b"a,b\n", "no rows of numbers"),
+        (b"1,2\n3,4\n", "no header"),
+        (b"a,b,c\n1,2,3\n4,5", "ends before column 'c'.*truncated"),
+        (b"a,b\n1,2\n1,2\n3,4,5\n", "3 fields, not 2"),
+        (b"a,b,c\nu,v,w\n1,2,3\n", "Lines 1 and 2"),
+        (b"1,2,3\na,b,c\n1,2,3\n4,5,6\n", "numbers above line 2"),
+        (b"a\tb\n1,234\t5\n", "decimals or thousands"),
+        (b"a\tb\n1,234.5\t5\n", "thousands separators"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("µ,b\n1,2\n".encode("latin-1"), "UTF-8"),
+        ("a,b\n1,µ\n".encode("latin-1"), "UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-12], "truncated"),
+    ],
+)
+def test_errors_name_the_file_and_the_cause(tmp_path, content, message):
+    (tmp_path / "bad.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=message) as error:
+        read_text_table(tmp_path / "bad.csv")
+    assert "bad.csv" in str(error.value)
+
+
+def test_decimal_settles_an_ambiguous_comma(tmp_path):
+    (tmp_path / "t.tsv").write_text("a\tb\n1,234\t5\n")
+    assert read_text_table(tmp_path / "t.tsv", decimal=",")["a"].tolist() == [1.234]
+
+
+def test_controls_are_matched_at_the_start_only():
+    controls = ["BLANK_0006", "Blank-12", b"NegControlProbe_1", "NegPrb3", "Negative10", "FalseCode7", "antisense_LGI2"]
+    genes = ["NEGR1", "NANOG", "blanks", "NA", "MyBlank-1", b"Negr1", None]
+    assert is_control(controls + genes).tolist() == [True] * len(controls) + [False] * len(genes)
+    assert is_control([]).dtype == bool
+    assert "fov" not in SECTION_COLUMNS

@@ -1,0 +1,3 @@
+"""Where TopACT keeps its results."""
+
+GRID = "grid"

@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+from isal import igzip, isal_zlib
 
 from .._checks import check_choice
 
@@ -50,13 +51,14 @@ def is_gzip(path: Path) -> bool:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[tuple[Any, Any]]:
     """Open a plain or gzip file, as the stream of its text and the file under that stream."""
-    with pa.OSFile(str(path)) as raw:
+    with path.open("rb") as raw:
         if not is_gzip(path):
             yield raw, raw
             return
         try:
-            yield pa.CompressedInputStream(raw, "gzip"), raw
-        except OSError as error:
+            with igzip.open(raw) as stream:
+                yield stream, raw
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
             raise ValueError(f"{path} is a truncated or damaged gzip file ({error}).") from error
 
 
@@ -99,7 +101,7 @@ def parse_rows(layout: Layout, text: Any, types: Mapping[int, pa.DataType] | Non
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(text if len(text) else b"\n"),
-            pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(layout.columns)))), use_threads=not types),
+            pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(layout.columns)))), use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, invalid_row_handler=on_ragged_row),
             pyarrow.csv.ConvertOptions(
                 column_types=typed, include_columns=list(typed), decimal_point=layout.decimal, null_values=_MISSING
@@ -221,7 +223,7 @@ def _find_header(
 def _row_of_names(path: Path, lines: list[str], rows: list[Row], body: list[int], remarks: set[int]) -> int:
     """Find the row that has names where the rows under it have numbers."""
     width = len(rows[body[0]])
-    columns = zip(*(rows[i] for i in body), strict=True)
+    columns = zip(*(rows[i] for i in body[len(body) // 2 :]), strict=True)
     numeric = [j for j, cells in enumerate(columns) if 2 * sum(map(_is_number, cells)) > sum(map(bool, cells))]
     used = sum(any(rows[i][j] for i in body) for j in range(width))
     data = {i for i in body if all(_is_number(rows[i][j]) or rows[i][j] in _MISSING for j in numeric)}

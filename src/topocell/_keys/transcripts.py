@@ -1,0 +1,32 @@
+"""What `io.read_transcripts` stores."""
+
+FORMAT_VERSION = 1
+
+# The points element and its columns.
+POINTS = "transcripts"
+X = "x"
+Y = "y"
+GENE = "gene"
+COUNT = "count"
+
+# The record, in ``sdata.attrs[ATTRS][POINTS]``. A value that only a full pass can tell is None without one.
+ATTRS = "topocell"
+VERSION = "format_version"
+PLATFORM = "platform"
+UNIT = "unit"
+MICRONS_PER_UNIT = "microns_per_unit"
+SOURCE = "source"  # the file's path, size and time of change, and the columns that were read
+PARAMS = "params"
+SCANNED = "scanned"
+N_ROWS = "n_rows"  # of the element if scanned, else of the file (estimated for text)
+N_MOLECULES = "n_molecules"
+N_GENES = "n_genes"
+SECTIONS = "sections"  # {column of the element: its values}
+DROPPED = "dropped"  # {reason: molecules}
+
+# Reasons for dropping a molecule, which counts under the first that applies.
+OTHER_SECTION = "other_section"
+NO_GENE = "no_gene"
+CONTROL = "control"
+LOW_QUALITY = "low_quality"
+REASONS = (OTHER_SECTION, NO_GENE, CONTROL, LOW_QUALITY)

@@ -1,0 +1,208 @@
+"""Gathering point clouds from an AnnData or a SpatialData."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ..._checks import check_key, examples
+from ..._log import logger
+from ...get._landscapes._stored import Data, tables_of
+from ._describe import describe
+
+_LABEL_COLUMNS = ("topact", "cell_type")  # the default, and what is tried in a table that lacks it
+
+
+@dataclass(frozen=True)
+class Clouds:
+    """Point clouds, wherever they came from."""
+
+    points: Sequence[np.ndarray]  # n × 2 each
+    table: pd.DataFrame  # one row a cloud, with unique names as its index
+    values: Sequence[np.ndarray] | None = None  # the second parameter, if it is not codensity
+    outlines: Sequence[str] | None = None  # each cloud's region as WKT
+
+
+def gather(
+    data: Data,
+    *,
+    cell_type: Any,
+    cell_type_key: str,
+    table_key: str | None,
+    groupby: str | None,
+    regions: Any,
+    function: str | None,
+) -> tuple[Clouds, dict[str, Any]]:
+    """Return one cloud for each group and region, and the arguments as they were resolved."""
+    table_key, table = _choose_table(data, table_key, cell_type_key, cell_type is not None, (groupby, function))
+    where = "adata" if table_key is None else f"tables[{table_key!r}]"
+    obs = table.obs
+    xy = coordinates(table, where)
+
+    chosen = np.ones(len(xy), bool)
+    if cell_type is not None:
+        cell_type_key = _label_column(obs, cell_type_key)
+        check_key("cell_type_key", cell_type_key, obs.columns, f"{where}.obs")
+        cell_type = [str(name) for name in cell_type] if pd.api.types.is_list_like(cell_type) else str(cell_type)
+        chosen = _of_type(obs[cell_type_key], cell_type)
+    _check_finite(xy[chosen], f"{where}.obsm['spatial']")
+
+    if groupby is None:
+        groupby = _section_column(table)
+    groups, group_rows = split(obs, groupby, where)
+    shapes = _shapes(data, regions, table)
+    pools = [pool for rows in group_rows for pool in rows_within(xy, rows, None if shapes is None else shapes.geometry)]
+    members = [pool[chosen[pool]] for pool in pools]
+
+    values = None
+    if function is not None:
+        check_key("function", function, obs.columns, f"{where}.obs")
+        column = _numbers(obs[function], f"{where}.obs[{function!r}]")
+        values = [column[rows] for rows in members]
+        _check_finite(np.concatenate(values), f"{where}.obs[{function!r}]")
+    clouds = Clouds(
+        [xy[rows] for rows in members],
+        describe(obs, groupby, groups, shapes, group_rows, pools, members),
+        values,
+        None if shapes is None else list(shapes.geometry.to_wkt(rounding_precision=-1)) * len(group_rows),
+    )
+    return clouds, {
+        "cell_type": cell_type,
+        "cell_type_key": cell_type_key,
+        "table_key": table_key,
+        "groupby": groupby,
+        "regions": regions if isinstance(regions, str) else None,
+        "function": function,
+    }
+
+
+def _choose_table(
+    data: Data, table_key: str | None, cell_type_key: str, needs_labels: bool, columns: Sequence[str | None]
+) -> tuple[str | None, AnnData]:
+    if isinstance(data, AnnData):
+        return None, data
+    tables = tables_of(data)
+    if table_key is not None:
+        check_key("table_key", table_key, list(tables), "sdata.tables")
+        return table_key, tables[table_key]
+    names = [name for name, table in tables.items() if "spatial" in table.obsm]
+    if not names:
+        raise ValueError(f"No table has obsm['spatial'] (tables: {examples(tables) or 'none'}). Run tl.topact first.")
+    for column in (cell_type_key if needs_labels else None, *columns):
+        names = [name for name in names if column in tables[name].obs] or names
+    if cell_type_key in names:
+        names = [cell_type_key]
+    if len(names) > 1:
+        raise ValueError(f"The tables {examples(names)} all have coordinates. Choose one with table_key=.")
+    return names[0], tables[names[0]]
+
+
+def coordinates(table: AnnData, where: str) -> np.ndarray:
+    """Return a table's (x, y) as floats."""
+    if "spatial" not in table.obsm:
+        raise KeyError(f"{where} has no coordinates in obsm['spatial']; obsm has: {examples(table.obsm) or 'nothing'}.")
+    xy = np.asarray(table.obsm["spatial"], dtype=np.float64)
+    if xy.ndim != 2 or xy.shape[1] < 2 or (xy[:, 2:] != xy[:1, 2:]).any():
+        raise ValueError(
+            f"Landscapes need points in a plane, but {where}.obsm['spatial'] has shape {xy.shape}. "
+            "To project them, keep its first two columns; for serial sections, pass groupby= as well."
+        )
+    return xy[:, :2]
+
+
+def _label_column(obs: pd.DataFrame, cell_type_key: str) -> str:
+    default, fallback = _LABEL_COLUMNS
+    if cell_type_key == default and default not in obs and fallback in obs:
+        logger.info(f"Taking cell types from obs[{fallback!r}].")
+        return fallback
+    return cell_type_key
+
+
+def _of_type(labels: pd.Series, cell_type: str | list[str]) -> np.ndarray:
+    categorical = pd.Categorical(labels)
+    names = [str(name) for name in categorical.categories]
+    wanted = [cell_type] if isinstance(cell_type, str) else cell_type
+    for name in wanted:
+        check_key("cell_type", name, names, f"obs[{labels.name!r}]")
+    return np.array([name in wanted for name in names] + [False])[categorical.codes]
+
+
+def _section_column(table: AnnData) -> str | None:
+    """Name the column that tells apart the elements that a table annotates, if there are several."""
+    column = table.uns.get("spatialdata_attrs", {}).get("region_key")
+    if column is None or column not in table.obs or table.obs[column].nunique() < 2:
+        return None
+    logger.info(f"The table annotates several elements, so each gets its own clouds (groupby={column!r}).")
+    return column
+
+
+def split(obs: pd.DataFrame, groupby: str | None, where: str) -> tuple[pd.Index | None, list[np.ndarray]]:
+    """Return the values of a column and the rows that have each."""
+    if groupby is None:
+        return None, [np.arange(len(obs))]
+    check_key("groupby", groupby, obs.columns, f"{where}.obs")
+    labels = pd.Categorical(obs[groupby]).remove_unused_categories()
+    if not len(labels.categories):
+        raise ValueError(f"{where}.obs[{groupby!r}] has no values.")
+    order = np.argsort(labels.codes, kind="stable")
+    missing, *rows = np.split(order, np.searchsorted(labels.codes[order], np.arange(len(labels.categories))))
+    if len(missing):
+        logger.info(f"Left out {len(missing):,} rows that have no {groupby!r}.")
+    return labels.categories, rows
+
+
+def _shapes(data: Data, regions: Any, table: AnnData) -> Any:
+    """Return the regions as a GeoDataFrame of polygons in the table's units."""
+    if regions is None:
+        return None
+    import geopandas
+
+    if isinstance(regions, str):
+        if isinstance(data, AnnData):
+            raise TypeError("An AnnData has no shapes to name. Pass regions= a GeoDataFrame or a list of polygons.")
+        from ..._elements import shapes_in_table_units
+
+        check_key("regions", regions, list(data.shapes), "sdata.shapes")
+        shapes = shapes_in_table_units(data, regions, table)
+    else:
+        is_frame = isinstance(regions, geopandas.GeoDataFrame)
+        shapes = regions if is_frame else geopandas.GeoDataFrame(geometry=geopandas.GeoSeries(regions))
+        if "radius" in shapes and (shapes.geom_type == "Point").all():
+            shapes = shapes.set_geometry(shapes.buffer(shapes["radius"].to_numpy(), 32))
+    if not len(shapes) or not shapes.geom_type.isin(["Polygon", "MultiPolygon"]).all():
+        found = examples(shapes.geom_type.unique()) or "no shapes"
+        raise ValueError(f"regions must hold polygons, or points with a column 'radius'; got {found}.")
+    return shapes
+
+
+def rows_within(xy: np.ndarray, rows: np.ndarray, polygons: Sequence[Any] | None) -> list[np.ndarray]:
+    """Return those of `rows` that lie in each polygon or on its border; all of them if there are no polygons."""
+    if polygons is None:
+        return [rows]
+    import shapely
+
+    rows = rows[np.argsort(xy[rows, 0])]
+    x, y = xy[rows, 0], xy[rows, 1]
+    found = []
+    for polygon in polygons:
+        left, bottom, right, top = polygon.bounds
+        start, stop = np.searchsorted(x, left), np.searchsorted(x, right, side="right")
+        near = start + np.flatnonzero((y[start:stop] >= bottom) & (y[start:stop] <= top))
+        found.append(np.sort(rows[near[shapely.intersects_xy(polygon, x[near], y[near])]]))
+    return found
+
+
+def _numbers(column: pd.Series, name: str) -> np.ndarray:
+    try:
+        return column.astype("float64").to_numpy()
+    except (TypeError, ValueError):
+        raise ValueError(f"function= needs numbers, but {name} holds {examples(column.unique())}.") from None
+
+
+def _check_finite(values: np.ndarray, name: str) -> None:
+    if not np.isfinite(values).all():
+        count = np.count_nonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1))
+        raise ValueError(f"{name} is missing or infinite in {count:,} of the chosen rows. Remove or fill them first.")

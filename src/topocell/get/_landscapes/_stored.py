@@ -12,6 +12,7 @@ from anndata import AnnData
 from ..._checks import check_integer, check_key, examples
 from ..._keys import landscapes as keys
 from ..._log import logger
+from ..._topology.grid import Grid
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -44,6 +45,11 @@ class Collection:
             keys.POINTS: self.points,
             keys.OUTLINES: self.outlines,
         } | ({} if self.test is None else {keys.TEST: self.test})
+
+    @property
+    def grid(self) -> Grid:
+        """Both axes."""
+        return Grid(self.codensity, self.radius)
 
     @property
     def value_name(self) -> str:
@@ -79,6 +85,11 @@ class Collection:
         sizes = self.clouds[keys.N_POINTS].to_numpy()
         points = self.points[sizes[:position].sum() :][: sizes[position]]
         return points[:, :2], points[:, 2]
+
+    def peak(self, position: int, k: int) -> tuple[float, float]:
+        """Return the codensity and the radius at which a cloud's λ_k is highest."""
+        row, column = np.unravel_index(self.kth(k)[position].argmax(), self.landscapes.shape[2:])
+        return float(self.codensity[row]), float(self.radius[column])
 
     def groups(self, groupby: str | None, groups: Sequence[Any] | None = None) -> pd.Categorical:
         """Return each cloud's group as text, missing outside `groups`. Without `groupby` there is one group."""
@@ -174,3 +185,11 @@ def load(data: Data, key: str, table_key: str | None) -> Collection:
         np.asarray(stored[keys.OUTLINES], dtype=object),
         stored.get(keys.TEST),
     )
+
+
+def load_observed(data: Data, key: str, table_key: str | None) -> Collection:
+    """Read a collection whose landscapes are those of its points."""
+    stored = load(data, key, table_key)
+    if stored.params.get("null"):
+        raise ValueError(f"uns[{key!r}] is a null model. Pass the key= of the observed landscapes.")
+    return stored

@@ -10,7 +10,8 @@ from ..._keys import landscapes as keys
 from ..._log import logger
 from ..._parallel import thread_count, thread_map
 from ..._topology.axes import AXIS_LENGTH, feature_size, radius_axis, value_axis
-from ..._topology.landscape import Grid, landscape, step
+from ..._topology.grid import Grid, step
+from ..._topology.landscape import landscape
 from ..._topology.presentation import Presentation, codensity, presentation
 from ...get._landscapes._stored import Collection
 from ._gather import Clouds

@@ -1,6 +1,8 @@
 """Writing a collection of landscapes into the caller's object, or into a copy."""
 
 from copy import deepcopy
+from numbers import Integral
+from typing import Any
 
 from anndata import AnnData
 
@@ -20,3 +22,8 @@ def store(data: Data, table_key: str | None, key: str, collection: Collection, *
         data = type(data)(**spatial, tables=tables, attrs=deepcopy(data.attrs))
     (data if isinstance(data, AnnData) else data.tables[table_key]).uns[key] = collection.to_uns()
     return data if copy else None
+
+
+def seed_of(rng: Any) -> int | None:
+    """Return what can be recorded of a source of randomness."""
+    return int(rng) if isinstance(rng, Integral) else None

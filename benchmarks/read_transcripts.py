@@ -12,6 +12,7 @@ import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import h5py
@@ -127,6 +128,7 @@ def peak_megabytes():
 
 def stream(path, threads):
     logging.disable(logging.INFO)
+    import_module("spatialdata")
     read = tc.io.read_transcripts
     imported, start = peak_megabytes(), time.perf_counter()
     points = read(path, n_jobs=threads)["transcripts"]

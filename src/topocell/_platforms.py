@@ -22,15 +22,15 @@ SECTION_COLUMNS = (
     "brain_section_label",
 )
 
-_CONTROL = re.compile(
-    r"blank[-_.\d]"  # Xenium and MERSCOPE; "blanks" is a fly gene
+CONTROL_PATTERN = (
+    r"(?i)^(?:blank[-_.\d]"  # Xenium and MERSCOPE; "blanks" is a fly gene
     r"|NegControl|UnassignedCodeword|DeprecatedCodeword|Intergenic_Region|antisense_"  # Xenium
-    r"|NegPrb|Negative[-_ ]?\d|SystemControl|FalseCode",  # CosMx
-    re.IGNORECASE,
+    r"|NegPrb|Negative[-_ ]?\d|SystemControl|FalseCode)"  # CosMx
 )
 
 
 def is_control(names: Iterable[Any]) -> NDArray[np.bool_]:
     """Tell which feature names (text or bytes) start like a vendor's control probe or unused codeword."""
     texts = (name.decode() if isinstance(name, bytes) else str(name) for name in names)
-    return np.array([_CONTROL.match(text) is not None for text in texts], dtype=bool)
+    match = re.compile(CONTROL_PATTERN).match
+    return np.array([match(text) is not None for text in texts], dtype=bool)

@@ -11,6 +11,7 @@ CLEAN = "CD3,CD 4,label\n1.5,2,T cell\n-0.25,4,B\n300.0,6,NA\n"
 SAVED_AS = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
+    "padded cells": CLEAN.replace(",", " , "),
     "bars": CLEAN.replace(",", "|"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": 'CD3,CD 4,label\n"1,5",2,T cell\n"-0,25",4,B\n300,6,NA\n',
@@ -68,6 +69,9 @@ def test_unusual_names_and_values(tmp_path, text, names, values):
         (b"1,2,3\na,b,c\n1,2,3\n4,5,6\n", "numbers above line 2"),
         (b"a\tb\n1,234\t5\n", "decimals or thousands"),
         (b"a\tb\n1,234.5\t5\n", "thousands separators"),
+        ("a;b\n1\xa0234,5;5\n".encode(), "thousands separators"),
+        (b"a;b\n1.234;5\n", "decimals or thousands"),
+        (b"n,a,b\nu,1,2\nv,1,2\nTotal,2,4\n", "row of totals"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("µ,b\n1,2\n".encode("latin-1"), "UTF-8"),
         ("a,b\n1,µ\n".encode("latin-1"), "UTF-8"),

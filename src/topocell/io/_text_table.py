@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from isal import igzip, isal_zlib
 
@@ -22,7 +23,9 @@ from .._checks import check_choice
 _HEAD_BYTES = 1 << 20
 _HEAD_LINES = 400
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+_MAYBE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:[.,\s']\d{3})+[.,]\d+|(?:[\xa0\u202f']\d{3})+)")
+_TOTAL = re.compile(rb'(?i)[\r\n][ ,;|\t"]*(?:(?:grand )?totals?|sum):?"?[ ,;|\t][^\r\n]*\s*\Z')
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 _FILLER = ' \t,;|"\r\n'
 
@@ -58,7 +61,7 @@ def open_bytes(path: Path) -> Iterator[tuple[Any, Any]]:
         try:
             with igzip.open(raw) as stream:
                 yield stream, raw
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
             raise ValueError(f"{path} is a truncated or damaged gzip file ({error}).") from error
 
 
@@ -85,10 +88,14 @@ def find_layout(
     )
 
 
-def parse_rows(layout: Layout, text: Any, types: Mapping[int, pa.DataType] | None = None) -> pa.Table:
+def parse_rows(layout: Layout, text: bytes, types: Mapping[int, pa.DataType] | None = None) -> pa.Table:
     """Parse whole lines into columns named by position: those in `types`, or else all, with inferred types."""
     if layout.separator == " ":
-        text = re.sub(rb"(?m)^ +| +(?=\r?$)|(\"[^\"\n]*\")|( ) +", rb"\1\2", bytes(text))
+        text = re.sub(rb"(?m)^ +| +(?=\r?$)|(\"[^\"\n]*\")|( ) +", rb"\1\2", text)
+    if total := _TOTAL.search(text[-4096:]):
+        raise ValueError(
+            f"{layout.path} has a row of totals, {total[0].decode(errors='replace').strip()!r}. Remove it."
+        )
     ragged = []
 
     def on_ragged_row(row: Any) -> str:
@@ -130,12 +137,17 @@ def read_text_table(path: str | PathLike[str], *, decimal: str | None = None) ->
     if pa.binary() in table.schema.types:
         raise _not_utf8(layout.path)
     kept = [i for i, name in enumerate(layout.columns) if name or table[i].null_count < len(table)]
-    empty_as_float = [pa.field(f.name, pa.float64()) if pa.types.is_null(f.type) else f for f in table.schema]
-    frame = table.cast(pa.schema(empty_as_float)).select(kept).to_pandas()
+    frame = pa.table({str(i): _tidy(table[i]) for i in kept}).to_pandas()
     names = [layout.columns[i] for i in kept]
     if len(names) > 1 and names[0] in ("", "Unnamed: 0"):
         frame, names = frame.set_index(frame.columns[0]).rename_axis(None), names[1:]
     return frame.set_axis(names, axis="columns")
+
+
+def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_string(column.type):
+        return pc.utf8_trim_whitespace(column)
+    return column.cast(pa.float64()) if pa.types.is_null(column.type) else column
 
 
 def _not_utf8(path: Path) -> ValueError:
@@ -248,16 +260,16 @@ def _row_of_names(path: Path, lines: list[str], rows: list[Row], body: list[int]
 
 
 def _decimal_mark(path: Path, separator: str, rows: list[Row]) -> str:
-    with_comma = [cell for row in rows for cell in row if "," in cell and _is_number(cell)]
-    if not with_comma:
-        return "."
-    grouped = [cell for cell in with_comma if "." in cell or cell.count(",") > 1]
-    if grouped:
-        raise ValueError(f"{path} has numbers with thousands separators, such as {grouped[0]!r}. Save it without them.")
-    # Spreadsheets write semicolons where the comma is the decimal mark.
-    if separator != ";" and all(map(_THOUSANDS.fullmatch, with_comma)):
+    cells = [cell for row in rows for cell in row]
+    if grouped := next(filter(_GROUPED.fullmatch, cells), None):
+        raise ValueError(f"{path} has numbers with thousands separators, such as {grouped!r}. Save it without them.")
+    numbers = list(filter(_is_number, cells))
+    mark = "," if any("," in number for number in numbers) else "."
+    marked = [number for number in numbers if mark in number]
+    # Spreadsheets write semicolons where the comma is the decimal mark, so only the other mark is in doubt.
+    if marked and (mark == ",") != (separator == ";") and all(map(_MAYBE_GROUPED.fullmatch, marked)):
         raise ValueError(
-            f"In {path}, the comma of {with_comma[0]!r} could mark decimals or thousands. "
-            "Pass decimal=',' or save the file without thousands separators."
+            f"In {path}, the {mark!r} of {marked[0]!r} could mark decimals or thousands. "
+            f"Pass decimal={mark!r} or save the file without thousands separators."
         )
-    return ","
+    return mark

@@ -1,6 +1,6 @@
 """Check parsed rows, drop those that are not wanted, and count them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..._keys import transcripts as keys
 from ..._keys.transcripts import COUNT, GENE, X, Y
-from ..._platforms import IS_GENE_COLUMN, QUALITY_COLUMN, is_control
+from ..._platforms import CONTROL_PATTERN, IS_GENE_COLUMN, QUALITY_COLUMN
 from ._source import VALUE_TYPES, Source
 
 _MAX_COUNT = np.iinfo(np.int32).max
@@ -24,8 +24,8 @@ class Tally:
     molecules: float = 0
     dropped: Counter[str] = field(default_factory=Counter)
     fractional: bool = False
-    names: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # kept, by text column
-    sections: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # kept or not
+    names: dict[str, pa.Array] = field(default_factory=dict)  # kept, by text column
+    sections: dict[str, pa.Array] = field(default_factory=dict)  # kept or not
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,13 @@ class Filter:
         tally.fractional |= fractional
         numbers[COUNT] = counts = counts if fractional else counts.astype(np.int32, copy=False)
 
-        tests = [(keys.OTHER_SECTION, texts[c].rows(texts[c].names != name)) for c, name in self.section.items()]
-        tests.append((keys.NO_GENE, genes.rows(genes.names == "")))
+        tests = [
+            (keys.OTHER_SECTION, texts[column].rows(pc.not_equal(texts[column].names, name)))
+            for column, name in self.section.items()
+        ]
+        tests.append((keys.NO_GENE, genes.rows(pc.equal(genes.names, ""))))
         if self.drop_controls:
-            tests.append((keys.CONTROL, genes.rows(is_control(genes.names))))
+            tests.append((keys.CONTROL, genes.rows(pc.match_substring_regex(genes.names, CONTROL_PATTERN))))
             if IS_GENE_COLUMN in table.column_names:
                 tests.append((keys.CONTROL, ~table[IS_GENE_COLUMN].fill_null(True).to_numpy()))
         if self.min_quality is not None and QUALITY_COLUMN in table.column_names:
@@ -66,10 +69,10 @@ class Filter:
         columns = {role: pa.array(values[kept]) for role, values in numbers.items()}
         tally.molecules += pc.sum(columns[COUNT], min_count=0).as_py()
         for role, text in texts.items():
-            columns[role], names = text.select(kept)
-            tally.names[role].update(names)
+            columns[role] = text.select(kept)
+            _note(tally.names, role, columns[role])
             if role != GENE:
-                tally.sections[role].update(text.select(slice(None))[1])
+                _note(tally.sections, role, text.select(slice(None)))
         return pa.table(columns)
 
     def _without_empty_rows(self, table: pa.Table) -> pa.Table:
@@ -96,22 +99,31 @@ class Filter:
 
 
 class _Text:
-    """A text column as codes into its distinct names, so that each name is examined once."""
+    """A text column as codes into its names, so that each name is examined once."""
 
     def __init__(self, column: pa.ChunkedArray) -> None:
         array = column.combine_chunks()
         self.codes = array.indices.to_numpy()
-        # pandas writes the bytes of an early Xenium file to CSV as b'ACTB'.
-        names = (name.strip() for name in array.dictionary.to_pylist())
-        self.names = np.array([n[2:-1] if n[:2] == "b'" and n[-1] == "'" else n for n in names], dtype=object)
+        self.names = pc.utf8_trim_whitespace(array.dictionary)
+        if pc.any(pc.starts_with(self.names, "b'")).as_py():  # as pandas writes the bytes of an early Xenium file
+            self.names = pc.replace_substring_regex(self.names, r"^b'(.*)'$", r"\1")
 
-    def rows(self, by_name: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+    def rows(self, by_name: pa.BooleanArray) -> NDArray[np.bool_] | None:
         """Spread a test of the names to the rows; None if no name meets it."""
-        return by_name[self.codes] if by_name.any() else None
+        return by_name.to_numpy(zero_copy_only=False)[self.codes] if by_name.true_count else None
 
-    def select(self, rows: NDArray[np.bool_] | slice) -> tuple[pa.DictionaryArray, list[str]]:
-        """Return some rows, and the names that occur in them. Other names become null."""
+    def select(self, rows: NDArray[np.bool_] | slice) -> pa.DictionaryArray:
+        """Return some rows, with null for each name that none of them has."""
         codes = self.codes[rows]
-        unused = np.bincount(codes, minlength=len(self.names)) == 0
-        dictionary = pa.array(self.names, pa.string(), mask=unused)
-        return pa.DictionaryArray.from_arrays(codes, dictionary, safe=False), self.names[~unused].tolist()
+        used = np.zeros(len(self.names), bool)
+        used[codes] = True
+        return pa.DictionaryArray.from_arrays(codes, pc.if_else(used, self.names, None), safe=False)
+
+
+def distinct(*names: pa.Array) -> pa.Array:
+    """Return each name once, without null."""
+    return pa.chunked_array(names, pa.string()).drop_null().unique()
+
+
+def _note(seen: dict[str, pa.Array], role: str, column: pa.DictionaryArray) -> None:
+    seen[role] = distinct(seen.get(role, column.dictionary[:0]), column.dictionary)

@@ -22,7 +22,7 @@ from dask.dataframe.utils import clear_known_categories
 
 from ..._keys.transcripts import COUNT, GENE, X, Y
 from ..._parallel import progress
-from ._filter import Filter, Tally
+from ._filter import Filter, Tally, distinct
 
 # Without a scan the partitions' lengths are unknown, and their row labels start this far apart.
 _INDEX_STRIDE = 1 << 32
@@ -70,7 +70,7 @@ class Partitions:
         starts = [0, *accumulate(lengths)]
         self._starts = {i: starts[i] for i, length in enumerate(lengths) if length}
         self._end = starts[-1]
-        self._categories = {role: pd.CategoricalDtype(sorted(names)) for role, names in tally.names.items()}
+        self._categories = {role: _sorted_categories(names) for role, names in tally.names.items()}
         self._fractional = tally.fractional
         return tally, self._end
 
@@ -148,8 +148,11 @@ class Partitions:
 
     def _categorical(self, table: pa.Table, role: str) -> pd.Categorical:
         array = table[role].chunk(0) if len(table) else pa.array([], table[role].type)
-        dtype = self._categories.get(role)
-        if dtype is None:
-            dtype = pd.CategoricalDtype(pd.Index(array.dictionary.drop_null().unique().sort().to_pylist(), dtype=str))
+        dtype = self._categories[role] if self._categories else _sorted_categories(distinct(array.dictionary))
         codes = pc.index_in(array.dictionary, pa.array(dtype.categories, pa.string())).fill_null(-1).to_numpy()
-        return pd.Categorical.from_codes(codes.take(array.indices.to_numpy()), dtype=dtype, validate=False)
+        by_name = pd.Categorical.from_codes(codes, dtype=dtype)
+        return pd.Categorical.from_codes(by_name.codes[array.indices.to_numpy()], dtype=dtype, validate=False)
+
+
+def _sorted_categories(names: pa.Array) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(names.sort().to_pandas()))

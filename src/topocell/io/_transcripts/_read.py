@@ -1,18 +1,17 @@
 """The public reader."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
-from spatialdata import SpatialData
-from spatialdata.models import PointsModel
-from spatialdata.transformations import Affine, BaseTransformation, Identity, Translation
 
 from ..._checks import check_choice, check_positive, examples
 from ..._keys import transcripts as keys
@@ -26,6 +25,10 @@ from ._partitions import Partitions
 from ._source import VALUE_TYPES, Geometry, Source
 from ._stereoseq import GefSource
 from ._text import TextSource
+
+if TYPE_CHECKING:  # dask's workers import this package too, and need no spatialdata
+    from spatialdata import SpatialData
+    from spatialdata.transformations import BaseTransformation
 
 SCAN_ROWS = 25_000_000
 # More parsers would only wait for the one thread that reads and filters, and each holds a block.
@@ -107,6 +110,9 @@ def read_transcripts(
     >>> sdata.attrs["topocell"]["transcripts"]["dropped"]["control"]
     1
     """
+    from spatialdata import SpatialData
+    from spatialdata.models import PointsModel
+
     if min_quality is not None and (not isinstance(min_quality, Real) or not math.isfinite(min_quality)):
         raise ValueError(f"min_quality must be a number or None, got {min_quality!r}.")
     if microns_per_unit is not None:
@@ -166,6 +172,8 @@ def _chosen_section(source: Source, section: Any) -> dict[str, str]:
 
 
 def _transformation(geometry: Geometry) -> BaseTransformation:
+    from spatialdata.transformations import Affine, Identity, Translation
+
     axes, scale, (x, y) = (keys.X, keys.Y), geometry.scale, geometry.offset
     if scale != 1:
         return Affine(np.array([[scale, 0, x], [0, scale, y], [0, 0, 1]]), input_axes=axes, output_axes=axes)
@@ -200,8 +208,8 @@ def _scan_record(rules: Filter, tally: Tally, n_rows: int) -> dict[str, Any]:
     """Return what a pass over the file adds to the record, or explain why it kept nothing."""
     path = rules.source.path
     for column, name in rules.section.items():
-        if name not in tally.sections[column]:
-            present = examples(map(repr, sorted(tally.sections[column])), 20)
+        if name not in (names := sorted(tally.sections[column].to_pylist())):
+            present = examples(map(repr, names), 20)
             raise ValueError(f"section={name!r} is not in column {column!r} of {path}, which has {present}.")
     dropped = {reason: tally.dropped[reason] for reason in keys.REASONS}
     if not n_rows:
@@ -211,7 +219,7 @@ def _scan_record(rules: Filter, tally: Tally, n_rows: int) -> dict[str, Any]:
         keys.N_ROWS: n_rows,
         keys.N_MOLECULES: tally.molecules,
         keys.N_GENES: len(tally.names[keys.GENE]),
-        keys.SECTIONS: {column: sorted(tally.names[column]) for column in tally.sections},
+        keys.SECTIONS: {column: sorted(tally.names[column].to_pylist()) for column in tally.sections},
         keys.DROPPED: dropped,
     }
 

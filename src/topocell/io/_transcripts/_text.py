@@ -18,7 +18,7 @@ from ._columns import STEREO_SEQ, Choices, find_columns, is_header, matching
 from ._source import VALUE_TYPES, Geometry, Source, count_partitions
 from ._stereoseq import gem_geometry
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 2 << 20  # small enough for the allocator to reuse its memory
 _SAMPLE_BYTES = 1 << 16
 
 
@@ -36,7 +36,7 @@ class TextSource(Source):
             head = stream.read(_SAMPLE_BYTES)
             self._newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
             self._head = head + self._rest_of_line(stream)
-        self.n_rows = self._estimate_rows() if self.layout.gzip else self._probe_rows()
+        self.n_rows, self._ratio = self._probe_gzip() if self.layout.gzip else (self._probe_plain(), 1.0)
         self.n_partitions = count_partitions(self.n_rows)
 
     def geometry(self) -> Geometry:
@@ -52,7 +52,10 @@ class TextSource(Source):
             if self.layout.gzip:
                 stream.read(self.layout.data_start)
                 while block := stream.read(BLOCK_BYTES):
-                    yield (raw.tell() - 1) * self.n_partitions // self._size, block + self._rest_of_line(stream)
+                    # The stream has read ahead by up to one buffer; the packing ratio tells how far.
+                    read = raw.tell()
+                    position = min(read - 1, max(read - igzip.READ_BUFFER_SIZE, int(stream.tell() / self._ratio)))
+                    yield position * self.n_partitions // self._size, block + self._rest_of_line(stream)
                 return
             for partition in partitions:
                 stop, start = (self._boundary(raw, i, self.n_partitions) for i in (partition + 1, partition))
@@ -104,7 +107,7 @@ class TextSource(Source):
     def _boundary(self, file: Any, share: int, shares: int) -> int:
         return self._next_line(file, self._size * share // shares)
 
-    def _probe_rows(self) -> int:
+    def _probe_plain(self) -> int:
         """Estimate the rows of a plain file from lines all over it, and check that its last row is whole."""
         with self.path.open("rb") as file:
             probes = []
@@ -119,12 +122,13 @@ class TextSource(Source):
         text = b"".join(probes)
         return round((self._size - self.layout.data_start) * text.count(self._newline) / max(1, len(text)))
 
-    def _estimate_rows(self) -> int:
-        """Estimate the rows of a gzip file from the lines that its first megabyte unpacks to."""
-        lines = 0
+    def _probe_gzip(self) -> tuple[int, float]:
+        """Estimate the rows and the packing ratio of a gzip file from its first megabyte."""
+        lines = size = 0
         with open_bytes(self.path) as (_, raw), suppress(EOFError):
             packed = raw.read(1 << 20)
             with igzip.open(io.BytesIO(packed)) as stream:
                 while text := stream.read(_SAMPLE_BYTES):
                     lines += text.count(self._newline)
-        return round(lines * self._size / len(packed))
+                    size += len(text)
+        return round(lines * self._size / len(packed)), max(1, size) / len(packed)

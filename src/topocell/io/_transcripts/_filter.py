@@ -66,7 +66,7 @@ class Filter:
                 keep &= ~failed
 
         kept = slice(None) if keep.all() else keep
-        columns = {role: pa.array(values[kept]) for role, values in numbers.items()}
+        columns = {role: pa.array(_narrow(values[kept])) for role, values in numbers.items()}
         tally.molecules += pc.sum(columns[COUNT], min_count=0).as_py()
         for role, text in texts.items():
             columns[role] = text.select(kept)
@@ -110,19 +110,26 @@ class _Text:
 
     def rows(self, by_name: pa.BooleanArray) -> NDArray[np.bool_] | None:
         """Spread a test of the names to the rows; None if no name meets it."""
-        return by_name.to_numpy(zero_copy_only=False)[self.codes] if by_name.true_count else None
+        return by_name.to_numpy(zero_copy_only=False).take(self.codes) if by_name.true_count else None
 
     def select(self, rows: NDArray[np.bool_] | slice) -> pa.DictionaryArray:
         """Return some rows, with null for each name that none of them has."""
         codes = self.codes[rows]
         used = np.zeros(len(self.names), bool)
         used[codes] = True
-        return pa.DictionaryArray.from_arrays(codes, pc.if_else(used, self.names, None), safe=False)
+        return pa.DictionaryArray.from_arrays(_narrow(codes), pc.if_else(used, self.names, None), safe=False)
 
 
 def distinct(*names: pa.Array) -> pa.Array:
     """Return each name once, without null."""
     return pa.chunked_array(names, pa.string()).drop_null().unique()
+
+
+def _narrow(values: NDArray[np.number]) -> NDArray[np.number]:
+    """Store integers in as few bytes as they need, since writing them to scratch is much of a read's cost."""
+    if values.dtype.kind == "f" or not len(values) or values.min() < 0:
+        return values
+    return values.astype(np.min_scalar_type(values.max()), copy=False)
 
 
 def _note(seen: dict[str, pa.Array], role: str, column: pa.DictionaryArray) -> None:

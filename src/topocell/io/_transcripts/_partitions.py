@@ -151,7 +151,7 @@ class Partitions:
         dtype = self._categories[role] if self._categories else _sorted_categories(distinct(array.dictionary))
         codes = pc.index_in(array.dictionary, pa.array(dtype.categories, pa.string())).fill_null(-1).to_numpy()
         by_name = pd.Categorical.from_codes(codes, dtype=dtype)
-        return pd.Categorical.from_codes(by_name.codes[array.indices.to_numpy()], dtype=dtype, validate=False)
+        return pd.Categorical.from_codes(by_name.codes.take(array.indices.to_numpy()), dtype=dtype, validate=False)
 
 
 def _sorted_categories(names: pa.Array) -> pd.CategoricalDtype:

@@ -17,15 +17,17 @@ import math
 
 import numpy as np
 from numba import njit
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from .tree import BOTTOM, FIRST, LEFT, RIGHT, STACK_SIZE, TOP, push_children, squared, squared_gap
+from .tree import BOTTOM, FIRST, LEAF_SIZE, LEFT, RIGHT, STACK_SIZE, TOP, push_children, squared, squared_gap
 
+_LEVELS_AT_ONCE = 4
 _SECTORS = 32  # around a point; none is wider than 14.3°
 # Seen from v, the edge to u never matters if its squared length exceeds, by these factors, that to
 _LENS_FACTOR = 3.5  # a point in u's own sector, which then lies in the lens;
 _PAIR_FACTOR = 1.35  # both of two points within two sectors on either side of u, which then join the halves.
-_LUNE_SECTORS = 5  # how many sectors on either side of u are tried for points of the lune
 _LENS_COSINE_SQUARED = 0.76  # cos²(150°), with a margin
+_X, _Y, _GAP, _NUMBER = range(4)  # of a sector's nearest point: its offset from v, squared distance and number
 
 
 @njit(cache=True, nogil=True)
@@ -64,34 +66,57 @@ def lune_point(
     length = squared(ux - vx, uy - vy)
     normal_x, normal_y = side * (vy - uy), side * (ux - vx)
     far_x, far_y = RIGHT if normal_x > 0 else LEFT, TOP if normal_y > 0 else BOTTOM
+    middle_x, middle_y = (ux + vx) / 2, (uy + vy) / 2
     stack[0], size = 1, 1
+    # Each step tests a run of boxes or points without branching, which the compiler turns into vector code.
     while size:
         size -= 1
         node = stack[size]
-        if (
-            (boxes[node, FIRST] >= limit)
-            | (max(squared_gap(boxes, node, ux, uy), squared_gap(boxes, node, vx, vy)) > length)
-            | (normal_x * (boxes[node, far_x] - vx) + normal_y * (boxes[node, far_y] - vy) < 0)
-        ):
-            continue
+        hits = 0
         if node < len(leaves):
-            size = push_children(boxes, node, (ux + vx) / 2, (uy + vy) / 2, stack, size)
+            levels = (leading_zeros(node) - leading_zeros(len(leaves)) - 1) % _LEVELS_AT_ONCE + 1
+            first = np.uint64(node << levels)
+            for offset in range(np.uint64(1 << levels)):
+                box = first + offset
+                hits |= np.int64(
+                    (boxes[FIRST, box] < limit)
+                    & (max(squared_gap(boxes, box, ux, uy), squared_gap(boxes, box, vx, vy)) <= length)
+                    & (normal_x * (boxes[far_x, box] - vx) + normal_y * (boxes[far_y, box] - vy) >= 0)
+                ) << np.int64(offset)
+            nearest, top = np.inf, size
+            while hits:
+                stack[size] = child = (node << levels) + trailing_zeros(hits)
+                gap = squared_gap(boxes, child, middle_x, middle_y)
+                nearest, top = min(nearest, gap), size if gap < nearest else top
+                size += 1
+                hits &= hits - 1
+            if top < size:
+                stack[top], stack[size - 1] = stack[size - 1], stack[top]
             continue
-        leaf, slot = node - len(leaves), 0
-        while leaves[leaf, slot, 2] < limit:
-            x, y = leaves[leaf, slot, 0], leaves[leaf, slot, 1]
+        leaf = node - len(leaves)
+        for slot in range(leaves.shape[2]):
+            x, y = leaves[leaf, 0, slot], leaves[leaf, 1, slot]
             to_u, to_v = squared(x - ux, y - uy), squared(x - vx, y - vy)
-            if (max(to_u, to_v) <= length) & (normal_x * (x - vx) + normal_y * (y - vy) >= 0):
-                w = int(leaves[leaf, slot, 2])
-                if (
-                    _comes_before(to_u, u, w, length, u, v)
-                    and _comes_before(to_v, v, w, length, u, v)
-                    and _comes_before(squared_length(xy, w, joined_to), w, joined_to, length, u, v)
-                ):
-                    if w < enough:
-                        return w
-                    limit = w
-            slot += 1
+            hits |= (
+                np.int64(
+                    (leaves[leaf, 2, slot] < limit)
+                    & (max(to_u, to_v) <= length)
+                    & (min(to_u, to_v) > 0)
+                    & (normal_x * (x - vx) + normal_y * (y - vy) >= 0)
+                )
+                << slot
+            )
+        while hits:
+            w = int(leaves[leaf, 2, trailing_zeros(hits)])
+            hits &= hits - 1
+            if (
+                _comes_before(squared_length(xy, w, u), w, u, length, u, v)
+                and _comes_before(squared_length(xy, w, v), w, v, length, u, v)
+                and _comes_before(squared_length(xy, w, joined_to), w, joined_to, length, u, v)
+            ):
+                if w < enough:
+                    return w
+                limit, hits = w, 0
     return limit
 
 
@@ -105,8 +130,8 @@ def _sector(dx: float, dy: float) -> int:
 @njit(cache=True, nogil=True)
 def _hidden(boxes: np.ndarray, node: int, x: float, y: float, gap: float, reach: np.ndarray) -> bool:
     """Tell whether a box, `gap` (squared) away from (x, y), lies beyond the reach of every sector that it meets."""
-    left, right = boxes[node, LEFT] - x, boxes[node, RIGHT] - x
-    bottom, top = boxes[node, BOTTOM] - y, boxes[node, TOP] - y
+    left, right = boxes[LEFT, node] - x, boxes[RIGHT, node] - x
+    bottom, top = boxes[BOTTOM, node] - y, boxes[TOP, node] - y
     # The two corners that bound the view of the box, anticlockwise.
     sector = _sector(
         right if bottom > 0 else left if top < 0 or left > 0 else right,
@@ -125,76 +150,82 @@ def _hidden(boxes: np.ndarray, node: int, x: float, y: float, gap: float, reach:
 
 @njit(cache=True, nogil=True)
 def _look_around(
+    xy: np.ndarray,
     boxes: np.ndarray,
     leaves: np.ndarray,
     stack: np.ndarray,
-    x: float,
-    y: float,
+    v: int,
     limit: int,
     longest: float,
     nearest: np.ndarray,
-    gaps: np.ndarray,
     reach: np.ndarray,
     seen: np.ndarray,
 ) -> int:
-    """Visit the points below `limit` that nearer ones may not hide from (x, y), and return their count.
+    """Visit the points below `limit` that nearer ones may not hide from v, and return their count.
 
-    Fills `seen` with each one's number and sector and, for each sector, `nearest` with its nearest point,
-    `gaps` with that point's squared distance and `reach` with the squared length beyond which no edge matters.
+    Fills `seen` with each one's number and sector and, for each sector, `nearest` with its nearest point
+    and `reach` with the squared length beyond which no edge matters.
     """
+    x, y = xy[v, 0], xy[v, 1]
     for sector in range(_SECTORS):
-        nearest[sector], gaps[sector], reach[sector] = -1, np.inf, longest
+        nearest[_GAP, sector], reach[sector] = np.inf, longest
     stack[0], size, count = 1, 1, 0
     while size:
         size -= 1
         node = stack[size]
         gap = squared_gap(boxes, node, x, y)
-        if (boxes[node, FIRST] >= limit) | (gap > longest) or (gap > 0 and _hidden(boxes, node, x, y, gap, reach)):
+        if (boxes[FIRST, node] >= limit) | (gap > longest) or (gap > 0 and _hidden(boxes, node, x, y, gap, reach)):
             continue
         if node < len(leaves):
             size = push_children(boxes, node, x, y, stack, size)
             continue
         leaf, slot = node - len(leaves), 0
-        while leaves[leaf, slot, 2] < limit:
-            dx, dy, point = leaves[leaf, slot, 0] - x, leaves[leaf, slot, 1] - y, int(leaves[leaf, slot, 2])
+        while slot < LEAF_SIZE and leaves[leaf, 2, slot] < limit:
+            dx, dy, point = leaves[leaf, 0, slot] - x, leaves[leaf, 1, slot] - y, int(leaves[leaf, 2, slot])
             gap = squared(dx, dy)
             slot += 1
             if gap > 0:
                 sector = _sector(dx, dy)
-                nearest[sector] = point if gap < gaps[sector] else nearest[sector]
-                gaps[sector] = min(gap, gaps[sector])
+                nearest[_NUMBER, sector] = point if gap < nearest[_GAP, sector] else nearest[_NUMBER, sector]
+                nearest[_GAP, sector] = min(gap, nearest[_GAP, sector])
                 seen[count, 0], seen[count, 1] = point, sector
                 count += gap <= reach[sector]
         for sector in range(_SECTORS):
-            before = min(gaps[(sector - 1) % _SECTORS], gaps[(sector - 2) % _SECTORS])
-            after = min(gaps[(sector + 1) % _SECTORS], gaps[(sector + 2) % _SECTORS])
-            reach[sector] = min(longest, min(_LENS_FACTOR * gaps[sector], _PAIR_FACTOR * max(before, after)))
+            before = min(nearest[_GAP, (sector - 1) % _SECTORS], nearest[_GAP, (sector - 2) % _SECTORS])
+            after = min(nearest[_GAP, (sector + 1) % _SECTORS], nearest[_GAP, (sector + 2) % _SECTORS])
+            reach[sector] = min(longest, min(_LENS_FACTOR * nearest[_GAP, sector], _PAIR_FACTOR * max(before, after)))
+    for sector in range(_SECTORS):
+        point = int(nearest[_NUMBER, sector])
+        nearest[_X, sector], nearest[_Y, sector] = xy[point, 0] - x, xy[point, 1] - y
     return count
 
 
 @njit(cache=True, nogil=True)
-def _known_halves(
-    xy: np.ndarray, u: int, v: int, length: float, sector: int, nearest: np.ndarray, gaps: np.ndarray
-) -> tuple[int, int]:
-    """Return a point of each half of the lune among the sectors' nearest, or -1; a point of the lens twice."""
-    above, below = -1, -1
-    for step in range(2 * _LUNE_SECTORS + 1):
-        other = (sector + ((step + 1) // 2 if step % 2 else -step // 2)) % _SECTORS
-        to_v, w = gaps[other], nearest[other]
-        if to_v >= length:
-            continue
-        to_u = squared_length(xy, u, w)
-        if to_u >= length:
-            continue
+def _known_halves(x: float, y: float, length: float, sector: int, nearest: np.ndarray) -> tuple[int, int]:
+    """Find points of the lune of v and the point at (x, y) among the sectors' nearest.
+
+    Returns one of each half, or -1, as close as can be to the edge's direction. With a point in the
+    lens, the halves are as good as one point, so 0 is returned twice.
+    """
+    above = below = lens = 0
+    for other in range(nearest.shape[1]):
+        to_v, to_u = nearest[_GAP, other], squared(nearest[_X, other] - x, nearest[_Y, other] - y)
         excess = length - to_u - to_v
-        if excess > 0 and excess * excess > 4 * _LENS_COSINE_SQUARED * to_u * to_v:
-            return w, w
-        height = (xy[v, 1] - xy[u, 1]) * (xy[w, 0] - xy[v, 0]) + (xy[u, 0] - xy[v, 0]) * (xy[w, 1] - xy[v, 1])
-        above = w if height >= 0 and above < 0 else above
-        below = w if height < 0 and below < 0 else below
-        if min(above, below) >= 0:
-            break
-    return above, below
+        is_above = x * nearest[_Y, other] >= y * nearest[_X, other]
+        # Offsets from v round differently from coordinates, so borderline points are left to `lune_point`.
+        inside = max(to_u, to_v) < length * (1 - 1e-9)
+        above |= np.int64(inside & is_above) << other
+        below |= np.int64(inside & ~is_above) << other
+        lens |= np.int64(inside & (excess > 0) & (excess * excess > 4 * _LENS_COSINE_SQUARED * to_u * to_v)) << other
+    if lens:
+        return 0, 0
+    # Doubled, the masks can be read round the circle from the edge's own sector.
+    clockwise = leading_zeros((below | below << _SECTORS) << (_SECTORS - 1 - sector))
+    anticlockwise = trailing_zeros((above | above << _SECTORS) >> sector)
+    return (
+        int(nearest[_NUMBER, (sector + anticlockwise) % _SECTORS]) if above else -1,
+        int(nearest[_NUMBER, (sector - clockwise) % _SECTORS]) if below else -1,
+    )
 
 
 @njit(cache=True, nogil=True)
@@ -216,21 +247,19 @@ def edges_and_cycles(
     """
     n = len(xy)
     stack, seen = np.empty(STACK_SIZE, np.int64), np.empty((n + 1, 2), np.int64)
-    nearest, gaps, reach = np.empty(_SECTORS, np.int64), np.empty(_SECTORS), np.empty(_SECTORS)
+    nearest, reach = np.zeros((4, _SECTORS)), np.empty(_SECTORS)
     longest = max_edge * max_edge * (1 + 1e-12)
     n_edges = n_cycles = 0
     for v in range(start, n):
         if n_edges + v > len(edges) or n_cycles + 2 * v > len(cycles):
             return v, n_edges, n_cycles
         now = present[v]
-        for row in range(
-            _look_around(boxes, leaves, stack, xy[v, 0], xy[v, 1], now, longest, nearest, gaps, reach, seen)
-        ):
+        for row in range(_look_around(xy, boxes, leaves, stack, v, now, longest, nearest, reach, seen)):
             u, sector = seen[row, 0], seen[row, 1]
             length = squared_length(xy, u, v)
             if (u > v) | (length > reach[sector]) | (math.sqrt(length) > max_edge):
                 continue
-            a, b = _known_halves(xy, u, v, length, sector, nearest, gaps)
+            a, b = _known_halves(xy[u, 0] - xy[v, 0], xy[u, 1] - xy[v, 1], length, sector, nearest)
             if a < 0:
                 a = lune_point(xy, boxes, leaves, stack, u, v, 1.0, u, n, now)
             if b < 0:

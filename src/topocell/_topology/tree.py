@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 
 LEAF_SIZE = 16
-STACK_SIZE = 64
-# Columns of a box; FIRST is the lowest number among its points.
+STACK_SIZE = 256
+# Rows of the boxes; FIRST is the lowest number among its points.
 LEFT, RIGHT, BOTTOM, TOP, FIRST = range(5)
 
 
@@ -15,15 +15,15 @@ class Tree(NamedTuple):
     """Node 1 is the root, node i has the children 2i and 2i + 1, and the last `len(leaves)` nodes are leaves."""
 
     boxes: np.ndarray
-    leaves: np.ndarray  # leaf × slot × (x, y, number), in ascending number; ends with an infinite number
+    leaves: np.ndarray  # leaf × (x, y, number) × slot, in ascending number; unused slots are infinite
 
 
 def build_tree(xy: np.ndarray) -> Tree:
     """Index points, each numbered by its row."""
     depth = (max(len(xy) - 1, 0) // LEAF_SIZE).bit_length()
     tree = Tree(
-        np.tile([np.inf, -np.inf, np.inf, -np.inf, np.inf], (2 << depth, 1)),
-        np.full((1 << depth, LEAF_SIZE + 1, 3), np.inf),
+        np.repeat([[np.inf], [-np.inf], [np.inf], [-np.inf], [np.inf]], 2 << depth, axis=1),
+        np.full((1 << depth, 3, LEAF_SIZE), np.inf),
     )
     _fill(xy, np.argsort(np.ascontiguousarray(xy.T)), depth, *tree)
     return tree
@@ -33,24 +33,24 @@ def build_tree(xy: np.ndarray) -> Tree:
 def _fill(xy: np.ndarray, orders: np.ndarray, depth: int, boxes: np.ndarray, leaves: np.ndarray) -> None:
     n = len(xy)
     nodes = np.ones(n, np.int64)
-    sizes, seen = np.zeros(len(boxes), np.int64), np.zeros(len(boxes), np.int64)
+    sizes, seen = np.zeros(2 * len(leaves), np.int64), np.zeros(2 * len(leaves), np.int64)
     for level in range(depth + 1):
         for point in range(n):
             node = nodes[point]
             x, y = xy[point, 0], xy[point, 1]
-            boxes[node, LEFT], boxes[node, RIGHT] = min(boxes[node, LEFT], x), max(boxes[node, RIGHT], x)
-            boxes[node, BOTTOM], boxes[node, TOP] = min(boxes[node, BOTTOM], y), max(boxes[node, TOP], y)
-            boxes[node, FIRST] = min(boxes[node, FIRST], float(point))
+            boxes[LEFT, node], boxes[RIGHT, node] = min(boxes[LEFT, node], x), max(boxes[RIGHT, node], x)
+            boxes[BOTTOM, node], boxes[TOP, node] = min(boxes[BOTTOM, node], y), max(boxes[TOP, node], y)
+            boxes[FIRST, node] = min(boxes[FIRST, node], float(point))
             if level == depth:
                 leaf, slot = node - len(leaves), sizes[node]
-                leaves[leaf, slot, 0], leaves[leaf, slot, 1], leaves[leaf, slot, 2] = x, y, point
+                leaves[leaf, 0, slot], leaves[leaf, 1, slot], leaves[leaf, 2, slot] = x, y, point
             sizes[node] += 1
         for axis in range(2 if level < depth else 0):
             for rank in range(n):
                 point = orders[axis, rank]
                 node = nodes[point]
                 if node >> level == 1:
-                    tall = boxes[node, TOP] - boxes[node, BOTTOM] > boxes[node, RIGHT] - boxes[node, LEFT]
+                    tall = boxes[TOP, node] - boxes[BOTTOM, node] > boxes[RIGHT, node] - boxes[LEFT, node]
                     if tall == (axis == 1):
                         nodes[point] = 2 * node + (2 * seen[node] >= sizes[node])
                         seen[node] += 1
@@ -65,8 +65,8 @@ def squared(dx: float, dy: float) -> float:
 @njit(cache=True, nogil=True)
 def squared_gap(boxes: np.ndarray, node: int, x: float, y: float) -> float:
     """Return the squared distance from a point to a node's box."""
-    dx = max(max(boxes[node, LEFT] - x, x - boxes[node, RIGHT]), 0.0)
-    dy = max(max(boxes[node, BOTTOM] - y, y - boxes[node, TOP]), 0.0)
+    dx = max(max(boxes[LEFT, node] - x, x - boxes[RIGHT, node]), 0.0)
+    dy = max(max(boxes[BOTTOM, node] - y, y - boxes[TOP, node]), 0.0)
     return squared(dx, dy)
 
 

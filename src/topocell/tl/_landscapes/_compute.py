@@ -1,6 +1,6 @@
 """From gathered clouds to their landscapes on one grid."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,11 +47,14 @@ def compute(
     shape = (len(clouds.points), n_landscapes, *(AXIS_LENGTH if a is None else len(a) for a in (codensities, radii)))
     _check_size(clouds, shape)
 
+    def for_each_cloud(function: Callable[[int], Any], description: str) -> list[Any]:
+        if shape[0] == 1:
+            return [function(0)]  # a progress bar would say nothing, and cost a tenth of a small cloud's time
+        return thread_map(function, range(shape[0]), n_jobs=n_jobs, description=description)
+
     values = clouds.values
     if values is None:
-        values = thread_map(
-            lambda xy: codensity(xy, n_neighbors), clouds.points, n_jobs=n_jobs, description="Codensity"
-        )
+        values = for_each_cloud(lambda cloud: codensity(clouds.points[cloud], n_neighbors), "Codensity")
         if few := [name for name, xy in zip(clouds.table.index, clouds.points, strict=True) if len(xy) <= n_neighbors]:
             logger.info(f"{len(few)} clouds have at most {n_neighbors} points, so zero landscapes: {examples(few)}.")
     all_values = np.concatenate(values)
@@ -61,29 +64,29 @@ def compute(
 
     longest = np.inf if max_edge is None else float(max_edge)
     modules: Sequence[Presentation] | None = None
-    positions = range(len(values))
     if radii is None:
 
         def measure(cloud: int) -> tuple[Presentation, float]:
             module = presentation(clouds.points[cloud], values[cloud], longest, degree)
             return module, feature_size(module, degree, codensities[-1], longest)
 
-        modules, sizes = zip(*thread_map(measure, positions, n_jobs=n_jobs, description="Loops"), strict=True)
+        modules, sizes = zip(*for_each_cloud(measure, "Loops"), strict=True)
         radii = radius_axis(sizes, modules)
         logger.info(f"Chose radii from 0 to {radii[-1]:.4g}.")
 
     grid, landscapes = Grid(codensities, radii), np.zeros(shape)
-    spare_threads = max(1, n_jobs // len(positions))
+    spare_threads = max(1, n_jobs // shape[0])
 
     def fill(cloud: int) -> None:
         xy = clouds.points[cloud]
         module = modules[cloud] if modules else presentation(xy, values[cloud], min(longest, grid.longest_edge), degree)
         landscape(module, grid, degree, landscapes[cloud], min(spare_threads, 1 + len(xy) // _POINTS_FOR_A_THREAD))
 
-    thread_map(fill, positions, n_jobs=n_jobs, description="Landscapes")
+    for_each_cloud(fill, "Landscapes")
 
-    table = clouds.table.copy()
-    table[keys.N_POINTS] = np.array([len(xy) for xy in clouds.points])
+    table, n_points = clouds.table, np.array([len(xy) for xy in clouds.points])
+    if keys.N_POINTS not in table or (table[keys.N_POINTS].to_numpy() != n_points).any():
+        table = table.assign(**{keys.N_POINTS: n_points})
     options = {
         "n_neighbors": int(n_neighbors),
         "max_edge": None if longest == np.inf else longest,

@@ -50,6 +50,7 @@ def describe(
             rows = _constant_rows(values, members)
         if rows is not None:
             put(name, values.take(rows, allow_fill=True), "obs")
+    columns[keys.N_POINTS] = np.array([len(rows) for rows in members])
     names = ["_".join(map(str, name)) for name in zip(*parts, strict=True)] or ["all"]
     return pd.DataFrame(columns, index=unique_names(names))
 

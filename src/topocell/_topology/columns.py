@@ -4,24 +4,25 @@ The column being reduced is a bitset. Finished columns lie end to end in one `po
 """
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import leading_zeros
 
+from .jit import inner
 
-@njit(cache=True, nogil=True)
+
+@inner
 def toggle(bits: np.ndarray, row: int) -> None:
     """Add one row to the column."""
     bits[row >> 6] ^= 1 << (row & 63)
 
 
-@njit(cache=True, nogil=True)
+@inner
 def add(bits: np.ndarray, pool: np.ndarray, start: int, stop: int) -> None:
     """Add a stored column to the column."""
     for entry in range(start, stop):
         toggle(bits, pool[entry])
 
 
-@njit(cache=True, nogil=True)
+@inner
 def pivot(bits: np.ndarray, at_most: int) -> int:
     """Return the column's last row, or -1 if it is empty."""
     for word in range(at_most >> 6, -1, -1):
@@ -30,7 +31,7 @@ def pivot(bits: np.ndarray, at_most: int) -> int:
     return -1
 
 
-@njit(cache=True, nogil=True)
+@inner
 def move_to_pool(bits: np.ndarray, last: int, pool: np.ndarray, end: int) -> int:
     """Empty the column, whose pivot is `last`, into the pool from `end` on, and return the new end."""
     while last >= 0:
@@ -41,7 +42,7 @@ def move_to_pool(bits: np.ndarray, last: int, pool: np.ndarray, end: int) -> int
     return end
 
 
-@njit(cache=True, nogil=True)
+@inner
 def find(parent: np.ndarray, point: int) -> int:
     """Return the root of a point's component, halving the path to it."""
     while parent[point] != point:
@@ -50,7 +51,7 @@ def find(parent: np.ndarray, point: int) -> int:
     return point
 
 
-@njit(cache=True, nogil=True)
+@inner
 def join(parent: np.ndarray, u: int, v: int) -> int:
     """Merge two points' components under the elder root; return the younger root, or -1 if they were one."""
     u, v = find(parent, u), find(parent, v)

@@ -1,10 +1,10 @@
 """The multiparameter persistence landscape on a grid (Vipond, JMLR 21, 2020)."""
 
 import numpy as np
-from numba import njit
 
 from .._parallel import thread_map
 from .grid import Grid, step
+from .jit import inner, kernel
 from .lines import Lines, bars, lines_through
 from .presentation import Presentation
 from .strips import narrow
@@ -36,15 +36,17 @@ def landscape(module: Presentation, grid: Grid, degree: int, out: np.ndarray, n_
         thread_map(sweep, range(n_threads), n_jobs=n_threads, description="Diagonals")
 
 
-@njit(cache=True, nogil=True)
-def _offer(largest: np.ndarray, place: int, height: float) -> None:
-    """Keep a height if it is among the k largest at its place."""
-    if height > largest[place, -1]:
-        for k in range(largest.shape[1]):
-            largest[place, k], height = max(largest[place, k], height), min(largest[place, k], height)
+@inner
+def _offer(largest: np.ndarray, place: int, height: float) -> bool:
+    """Keep a height if it is among the k largest at its place, and tell whether it is."""
+    if height <= largest[place, largest.shape[1] - 1]:
+        return False
+    for k in range(largest.shape[1]):
+        largest[place, k], height = max(largest[place, k], height), min(largest[place, k], height)
+    return True
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@inner
 def _offer_bar(
     largest: np.ndarray, times: np.ndarray, spacing: float, first: int, last: int, birth: float, death: float
 ) -> None:
@@ -55,7 +57,7 @@ def _offer_bar(
         _offer(largest, place, min(times[place] - birth, death - times[place]))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _enter_strip(
     lines: Lines,
     largest: np.ndarray,
@@ -78,7 +80,7 @@ def _enter_strip(
     return lines, largest
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _sweep(
     lines: Lines,
     degree: int,
@@ -113,7 +115,9 @@ def _sweep(
             for bar in range(len(births)):
                 _offer_bar(largest, times, spacing, first, last, births[bar], deaths[bar])
             for column in range(first, last + 1):
+                row = column + offset
                 for k in range(n_landscapes):
-                    _offer(largest, column, largest[n_radii + column + offset, k])
-                for k in range(n_landscapes):
-                    out[k, column + offset, column] = largest[column, k]
+                    if not _offer(largest, column, largest[n_radii + row, k]):
+                        break
+                for k in range(n_landscapes if largest[column, 0] else 0):
+                    out[k, row, column] = largest[column, k]

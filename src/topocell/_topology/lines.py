@@ -7,10 +7,10 @@ With values rescaled to the units of the radius, a cell of grade (value, radius)
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from .columns import add, join, move_to_pool, pivot
-from .presentation import Presentation
+from .jit import kernel
+from .presentation import Presentation, stable_order
 
 
 class Graded(NamedTuple):
@@ -32,8 +32,8 @@ class Lines(NamedTuple):
     graded_cycles: Graded
 
 
-def _graded(values: np.ndarray, radii: np.ndarray) -> Graded:
-    cells = np.array([np.argsort(radii, kind="stable"), np.argsort(values, kind="stable")])
+def _graded(values: np.ndarray, radii: np.ndarray, by_radius: np.ndarray, by_value: np.ndarray) -> Graded:
+    cells = np.array([by_radius, by_value])
     return Graded(cells, radii[cells], values[cells])
 
 
@@ -46,13 +46,15 @@ def lines_through(module: Presentation, value: float, radius: float, slope: floa
     def rescale(values: np.ndarray) -> np.ndarray:
         return radius + (values - value) / slope if slope else np.where(values <= value, 0.0, np.inf)
 
+    point_values, later, cycle_radii = rescale(module.values), module.edges[:, 1], module.cycle_radii
+    edges_by_value = stable_order(np.searchsorted(module.values, module.values)[later])
     return Lines(
-        rescale(module.values),
+        point_values,
         module.edges,
-        _graded(rescale(module.edge_values), module.edge_radii),
+        _graded(point_values[later], module.edge_radii, np.arange(len(later)), edges_by_value),
         module.cycle_starts,
         module.cycle_edges,
-        _graded(rescale(module.cycle_values), module.cycle_radii),
+        _graded(rescale(module.cycle_values), cycle_radii, np.argsort(cycle_radii), np.arange(len(cycle_radii))),
     )
 
 
@@ -63,7 +65,7 @@ def barcode(lines: Lines, degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return births[order], deaths[order], creators[order]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def entry_order(graded: Graded, shift: float, horizon: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the cells that enter a line before `horizon`, in order, and their times."""
     cells, radii, values = graded
@@ -97,7 +99,7 @@ def entry_order(graded: Graded, shift: float, horizon: float) -> tuple[np.ndarra
     return order, times
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _fill_loops(
     lines: Lines, order: np.ndarray, times: np.ndarray, rows: np.ndarray, pool: np.ndarray, deaths: np.ndarray
 ) -> bool:
@@ -126,7 +128,7 @@ def _fill_loops(
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def bars(lines: Lines, degree: int, shift: float, horizon: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each bar's birth, death and creating point or edge. Bars that reach `horizon` are infinite."""
     n_points, edges = len(lines.point_values), lines.edges

@@ -16,9 +16,9 @@ That is true of nearly all pairs, and most are ruled out a box of the tree at a 
 import math
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
+from .jit import inner, kernel
 from .tree import BOTTOM, FIRST, LEAF_SIZE, LEFT, RIGHT, STACK_SIZE, TOP, push_children, squared, squared_gap
 
 _LEVELS_AT_ONCE = 4
@@ -30,7 +30,7 @@ _LENS_COSINE_SQUARED = 0.76  # cos²(150°), with a margin
 _X, _Y, _GAP, _NUMBER = range(4)  # of a sector's nearest point: its offset from v, squared distance and number
 
 
-@njit(cache=True, nogil=True)
+@inner
 def _comes_before(length: float, a: int, b: int, other: float, u: int, v: int) -> bool:
     """Tell whether the edge ab comes before the edge uv, where u < v, given their squared lengths."""
     if length != other:
@@ -38,13 +38,13 @@ def _comes_before(length: float, a: int, b: int, other: float, u: int, v: int) -
     return max(a, b) < v or (max(a, b) == v and min(a, b) < u)
 
 
-@njit(cache=True, nogil=True)
+@inner
 def squared_length(xy: np.ndarray, u: int, v: int) -> float:
     """Return the squared length of an edge."""
     return squared(xy[u, 0] - xy[v, 0], xy[u, 1] - xy[v, 1])
 
 
-@njit(cache=True, nogil=True)
+@inner
 def lune_point(
     xy: np.ndarray,
     boxes: np.ndarray,
@@ -120,14 +120,14 @@ def lune_point(
     return limit
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@inner
 def _sector(dx: float, dy: float) -> int:
     """Return the sector of a direction, counted anticlockwise by where it meets the diamond |x| + |y| = 1."""
     height = dy / (abs(dx) + abs(dy))
     return int((1 + height if dx >= 0 else 3 - height) * (_SECTORS // 4)) % _SECTORS
 
 
-@njit(cache=True, nogil=True)
+@inner
 def _hidden(boxes: np.ndarray, node: int, x: float, y: float, gap: float, reach: np.ndarray) -> bool:
     """Tell whether a box, `gap` (squared) away from (x, y), lies beyond the reach of every sector that it meets."""
     left, right = boxes[LEFT, node] - x, boxes[RIGHT, node] - x
@@ -148,7 +148,7 @@ def _hidden(boxes: np.ndarray, node: int, x: float, y: float, gap: float, reach:
     return False
 
 
-@njit(cache=True, nogil=True)
+@inner
 def _look_around(
     xy: np.ndarray,
     boxes: np.ndarray,
@@ -200,7 +200,7 @@ def _look_around(
     return count
 
 
-@njit(cache=True, nogil=True)
+@inner
 def _known_halves(x: float, y: float, length: float, sector: int, nearest: np.ndarray) -> tuple[int, int]:
     """Find points of the lune of v and the point at (x, y) among the sectors' nearest.
 
@@ -228,7 +228,7 @@ def _known_halves(x: float, y: float, length: float, sector: int, nearest: np.nd
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def edges_and_cycles(
     xy: np.ndarray,
     present: np.ndarray,
@@ -278,7 +278,7 @@ def edges_and_cycles(
     return n, n_edges, n_cycles
 
 
-@njit(cache=True, nogil=True)
+@inner
 def _add_cycle(cycles: np.ndarray, row: int, u: int, v: int, a: int, b: int) -> int:
     cycles[row, 0], cycles[row, 1], cycles[row, 2], cycles[row, 3] = u, v, a, b
     return row + 1

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.spatial import KDTree
 
 from .columns import add, join, move_to_pool, pivot, toggle
+from .jit import inner, kernel
 from .lunes import edges_and_cycles, lune_point
 from .tree import STACK_SIZE, Tree, build_tree
 
@@ -29,11 +29,6 @@ class Presentation:
     cycle_values: np.ndarray  # ascending
     cycle_radii: np.ndarray
 
-    @property
-    def edge_values(self) -> np.ndarray:
-        """The value at which each edge enters: that of its later point."""
-        return self.values[self.edges[:, 1]]
-
 
 def codensity(xy: np.ndarray, n_neighbors: int) -> np.ndarray:
     """Return the sum of the distances from each point to its nearest others; infinite if there are too few."""
@@ -50,18 +45,32 @@ def presentation(xy: np.ndarray, values: np.ndarray, max_edge: float = np.inf, d
     edges, cycles = _search(xy, present, tree, max_edge, keep_cycles=degree == 1)
 
     edge_radii = _lengths(xy, edges)
-    by_radius = np.argsort(edge_radii, kind="stable")
+    by_radius = np.argsort(edge_radii)
     rows = np.empty_like(by_radius)
     rows[by_radius] = np.arange(len(edges))
     first_edge = np.searchsorted(edges[:, 1], np.arange(len(xy) + 1))
 
     last, radii = np.maximum(cycles[:, 1], np.maximum(cycles[:, 2], cycles[:, 3])), _lengths(xy, cycles)
-    order = np.lexsort((radii, present[last]))
+    order = np.argsort(radii)
+    order = order[stable_order(present[last[order]])]
     cycles, last, radii = cycles[order], last[order], radii[order]
-    kept, starts, entries = _minimise(xy, present, *tree, edges, first_edge, rows, cycles, present[last], radii)
+    pool = np.empty(32 * len(edges), np.int32)
+    graph = (xy, present, *tree, edges, first_edge, rows)
+    while not _minimise(*graph, cycles, present[last], radii, pool, spans := np.zeros((len(cycles), 2), np.int64)):
+        pool = np.empty(4 * len(pool), np.int32)
+
+    kept = np.flatnonzero(spans[:, 1])
+    sizes = spans[kept, 1] - spans[kept, 0]
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    entries = pool[np.arange(starts[-1]) + np.repeat(spans[kept, 0] - starts[:-1], sizes)]
     return Presentation(
         xy, values, edges[by_radius], edge_radii[by_radius], starts, entries, values[last[kept]], radii[kept]
     )
+
+
+def stable_order(counts: np.ndarray) -> np.ndarray:
+    """Return the stable argsort of small whole numbers, several times faster than NumPy's."""
+    return np.sort(counts << 32 | np.arange(len(counts))) & (2**32 - 1)
 
 
 def _distinct_in_order(xy: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -70,8 +79,10 @@ def _distinct_in_order(xy: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, 
     xy = np.asarray(xy, dtype=np.float64)[order]
     if len(xy):
         cells = np.rint(xy / max(np.abs(xy).max() * _SAME_POINT, 1e-150))
-        distinct = np.sort(np.unique(np.ascontiguousarray(cells).view(np.complex128), return_index=True)[1])
-        xy, order = xy[distinct], order[distinct]
+        digests = np.sort(cells[:, 0] + np.pi * cells[:, 1])
+        if (digests[1:] == digests[:-1]).any():
+            distinct = np.sort(np.unique(cells[:, 0] + 1j * cells[:, 1], return_index=True)[1])
+            xy, order = xy[distinct], order[distinct]
     return np.ascontiguousarray(xy), np.asarray(values, dtype=np.float64)[order]
 
 
@@ -105,17 +116,7 @@ def _search(
     return np.concatenate(edges), np.concatenate(cycles)
 
 
-@njit(cache=True, nogil=True)
-def _with_room(array: np.ndarray, size: int) -> np.ndarray:
-    if size <= len(array):
-        return array
-    larger = np.empty(2 * size, array.dtype)
-    for index in range(len(array)):
-        larger[index] = array[index]
-    return larger
-
-
-@njit(cache=True, nogil=True)
+@inner
 def _add_as_generators(
     xy: np.ndarray,
     present: np.ndarray,
@@ -126,31 +127,34 @@ def _add_as_generators(
     first_edge: np.ndarray,
     rows: np.ndarray,
     splits: np.ndarray,
-    path: list[int],
+    path: np.ndarray,
+    size: int,
     bits: np.ndarray,
 ) -> int:
-    """Add a path of points to the column, splitting edges at a point of their lune; return the last row touched."""
+    """Add the walk along `path[:size]` to the column, splitting edges at a lune point; return the last row used."""
     last = -1
-    here = path.pop()
-    while len(path):
-        u, v = min(here, path[-1]), max(here, path[-1])
+    while size > 1:
+        u, v = min(path[size - 1], path[size - 2]), max(path[size - 1], path[size - 2])
         edge = first_edge[v]
         while edge < first_edge[v + 1] and edges[edge, 0] != u:
             edge += 1
         if edge < first_edge[v + 1]:
             toggle(bits, rows[edge])
             last = max(last, rows[edge])
-            here = path.pop()
+            size -= 1
         else:
             slot = (u * 40503 + v) % len(splits)
             if splits[slot, 0] != u or splits[slot, 1] != v:
                 splits[slot, 0], splits[slot, 1] = u, v
                 splits[slot, 2] = lune_point(xy, boxes, leaves, stack, u, v, 0.0, u, present[v], present[v])
-            path.append(splits[slot, 2])
+            if size == len(path):
+                raise RuntimeError("An edge could not be written in generators.")
+            path[size - 1], path[size] = splits[slot, 2], path[size - 1]
+            size += 1
     return last
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _minimise(
     xy: np.ndarray,
     present: np.ndarray,
@@ -162,22 +166,22 @@ def _minimise(
     cycles: np.ndarray,
     sizes: np.ndarray,
     radii: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    pool: np.ndarray,
+    kept: np.ndarray,
+) -> bool:
     """Write the cycles in generators, and keep those that do not follow from cycles of lower grade.
 
     Cycles come in ascending value (`sizes` points are present), then radius. Each pivot belongs to the column of
-    least radius; a column that loses its pivot is reduced further. Returns the kept cycles and their columns.
+    least radius; a column that loses its pivot is reduced further. Fills `kept` with the start and the stop of
+    each kept cycle's column in the pool. Returns False if the pool is too small.
     """
     n_edges = len(edges)
     stack, splits = np.empty(STACK_SIZE, np.int64), np.zeros((min(4 * len(xy) + 1, _CACHED_SPLITS), 3), np.int64)
     bits, parent = np.zeros(n_edges // 64 + 1, np.int64), np.arange(len(xy))
     starts, stops, deaths = np.zeros(n_edges, np.int64), np.zeros(n_edges, np.int64), np.zeros(n_edges)
-    pool, entries = np.empty(8 * n_edges, np.int32), np.empty(8 * n_edges, np.int32)
-    kept, kept_starts = np.empty(len(cycles), np.int64), np.zeros(len(cycles) + 1, np.int64)
-    end = n_kept = n_entered = n_open = 0
+    path = np.empty(4 * len(xy) + 64, np.int64)
+    end = n_entered = n_open = 0
     last_death = 0.0
-    path = [0]
-    path.pop()
     for cycle in range(len(cycles)):
         while n_entered < first_edge[sizes[cycle]]:
             n_open += join(parent, edges[n_entered, 0], edges[n_entered, 1]) < 0
@@ -187,27 +191,19 @@ def _minimise(
             continue  # H₁ is zero here already, which spares the many chords across a ring
 
         u, v, a, b = cycles[cycle, 0], cycles[cycle, 1], cycles[cycle, 2], cycles[cycle, 3]
-        for point in (u, a, v, b):
-            path.append(point)
-        if b != u:
-            path.append(u)
-        row = _add_as_generators(xy, present, boxes, leaves, stack, edges, first_edge, rows, splits, path, bits)
+        path[0], path[1], path[2], path[3], path[4] = u, a, v, b, u
+        size = 4 if b == u else 5
+        row = _add_as_generators(xy, present, boxes, leaves, stack, edges, first_edge, rows, splits, path, size, bits)
         row = pivot(bits, row)
-        is_new = True
         while row >= 0:
             start, stop, death = starts[row], stops[row], deaths[row]
             if start == stop or death > radius:
-                pool = _with_room(pool, end + row + 1)
+                if end + row >= len(pool):
+                    return False
                 starts[row], deaths[row] = end, radius
                 stops[row] = end = move_to_pool(bits, row, pool, end)
-                if is_new:
-                    offset = kept_starts[n_kept] - starts[row]
-                    entries = _with_room(entries, offset + end)
-                    for entry in range(starts[row], end):
-                        entries[offset + entry] = pool[entry]
-                    kept[n_kept], kept_starts[n_kept + 1] = cycle, offset + end
-                    n_kept += 1
-                    is_new = False
+                if kept[cycle, 1] == 0:
+                    kept[cycle, 0], kept[cycle, 1] = starts[row], end
                 if start == stop:
                     n_open -= 1
                     last_death = max(last_death, radius)
@@ -220,4 +216,4 @@ def _minimise(
                 radius = death
             add(bits, pool, start, stop)
             row = pivot(bits, row)
-    return kept[:n_kept], kept_starts[: n_kept + 1], entries[: kept_starts[n_kept]]
+    return True

@@ -6,9 +6,9 @@ same throughout a narrow strip, and is done here once. Cells enter *early* on on
 """
 
 import numpy as np
-from numba import njit
 
 from .columns import add, find, join, move_to_pool, pivot, toggle
+from .jit import kernel
 from .lines import Graded, Lines, entry_order
 
 # The fields of a cell's grade and of a cycle's column, and a column's fates.
@@ -17,7 +17,7 @@ _START, _STOP, _FATE = range(3)
 _DROPPED, _PAIRED, _KEPT = range(3)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _grades(graded: Graded, low: float, high: float) -> np.ndarray:
     """Return each cell's value, radius, late time and early time."""
     grades = np.empty((graded.cells.shape[1], 4))
@@ -28,7 +28,7 @@ def _grades(graded: Graded, low: float, high: float) -> np.ndarray:
     return grades
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _renumbered(graded: Graded, numbers: np.ndarray, count: int) -> Graded:
     """Keep the `count` cells that have a new number."""
     cells, radii, values = np.empty(2 * count + 1, np.int64), np.empty(2 * count + 1), np.empty(2 * count + 1)
@@ -41,7 +41,7 @@ def _renumbered(graded: Graded, numbers: np.ndarray, count: int) -> Graded:
     return Graded(cells[:end].reshape(2, count), radii[:end].reshape(2, count), values[:end].reshape(2, count))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _contract(
     n_points: int, edges: np.ndarray, early_order: np.ndarray, late_order: np.ndarray, grades: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -98,7 +98,7 @@ def _contract(
     return rows, row_edges[:n_rows], parent
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _pair(
     lines: Lines,
     order: np.ndarray,
@@ -170,7 +170,7 @@ def _pair(
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def narrow(lines: Lines, low: float, high: float, horizon: float) -> tuple[Lines, np.ndarray]:
     """Split H₁, on the lines with shifts from `low` to `high`, into a smaller presentation and settled bars.
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from .jit import inner, kernel
 
 LEAF_SIZE = 16
 STACK_SIZE = 256
@@ -29,7 +30,7 @@ def build_tree(xy: np.ndarray) -> Tree:
     return tree
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _fill(xy: np.ndarray, orders: np.ndarray, depth: int, boxes: np.ndarray, leaves: np.ndarray) -> None:
     n = len(xy)
     nodes = np.ones(n, np.int64)
@@ -56,13 +57,13 @@ def _fill(xy: np.ndarray, orders: np.ndarray, depth: int, boxes: np.ndarray, lea
                         seen[node] += 1
 
 
-@njit(cache=True, nogil=True)
+@inner
 def squared(dx: float, dy: float) -> float:
     """Return a squared length. Every comparison of lengths uses this, so that all of them round alike."""
     return dx * dx + dy * dy
 
 
-@njit(cache=True, nogil=True)
+@inner
 def squared_gap(boxes: np.ndarray, node: int, x: float, y: float) -> float:
     """Return the squared distance from a point to a node's box."""
     dx = max(max(boxes[LEFT, node] - x, x - boxes[RIGHT, node]), 0.0)
@@ -70,7 +71,7 @@ def squared_gap(boxes: np.ndarray, node: int, x: float, y: float) -> float:
     return squared(dx, dy)
 
 
-@njit(cache=True, nogil=True)
+@inner
 def push_children(boxes: np.ndarray, node: int, x: float, y: float, stack: np.ndarray, size: int) -> int:
     """Put a node's children on the stack, the one nearer to (x, y) on top, and return its new size."""
     second_nearer = squared_gap(boxes, 2 * node + 1, x, y) < squared_gap(boxes, 2 * node, x, y)

@@ -1,0 +1,87 @@
+"""Where the cytometry functions keep their results."""
+
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 1
+
+# Written by the reader and the preprocessing.
+SOURCE = "cytometry"
+SAMPLE = "sample"
+CHANNEL = "channel"
+MARKER = "marker"
+COMPENSATE = "compensate"
+ARCSINH = "arcsinh"
+
+# Default values of `key_added`.
+TOPS = "tops"
+XSHIFT = "xshift"
+MAPPER = "mapper"
+TSNE_KMEANS = "tsne_kmeans"
+MARKER_CORRELATION = "marker_correlation"
+RANK_MARKERS = "rank_markers"
+MARKER_PANEL = "marker_panel"
+POPULATION = "population"
+
+
+def arcsinh(layer: str | None) -> str:
+    """Name the `uns` entry that says that X or a layer is transformed."""
+    return ARCSINH if layer is None else f"{ARCSINH}_{layer}"
+
+
+def sweep(key: str) -> str:
+    """Name the `obsm` entry with X-shift's labels for every K."""
+    return f"{key}_sweep"
+
+
+def layout(key: str) -> str:
+    """Name the `uns` entry of a clustering's force-directed layout."""
+    return f"{key}_layout"
+
+
+def layout_basis(key: str) -> str:
+    """Name the `obsm` entry of a clustering's force-directed layout."""
+    return f"X_{key}_layout"
+
+
+def lens(key: str) -> str:
+    """Name the `obsm` entry of a Mapper graph's lens."""
+    return f"X_{key}_lens"
+
+
+def tsne(key: str) -> str:
+    """Name the `obsm` entry of the t-SNE embedding behind a clustering."""
+    return "X_tsne" if key == TSNE_KMEANS else f"X_{key}"
+
+
+def stability(key: str) -> str:
+    """Name the `obs` column that says how firmly each event belongs to its population."""
+    return f"{key}_stability"
+
+
+def colors(key: str) -> str:
+    """Name the `uns` entry with the colours of a categorical column."""
+    return f"{key}_colors"
+
+
+def record(method: str, params: dict[str, Any], **results: Any) -> dict[str, Any]:
+    """Build a `uns` entry. Parameters that are `None` are left out, and lists become arrays, as files need."""
+    kept = {name: np.array(v) if isinstance(v, list) else v for name, v in params.items() if v is not None}
+    return {"method": method, "version": FORMAT_VERSION, "params": kept, **results}
+
+
+def holds(uns: Any, key: str, method: str) -> bool:
+    """Whether `tl.<method>` wrote the `uns` entry."""
+    return hasattr(uns.get(key), "get") and uns[key].get("method") == method
+
+
+def read(uns: Any, key: str, method: str) -> Any:
+    """Return the `uns` entry that `tl.<method>` wrote."""
+    if not holds(uns, key, method):
+        raise KeyError(
+            f"adata.uns[{key!r}] holds no result of tl.{method}. Run it first, or pass its key_added as key."
+        )
+    if (entry := uns[key])["version"] > FORMAT_VERSION:
+        raise ValueError(f"adata.uns[{key!r}] has format {entry['version']}, from a newer topocell. Please upgrade.")
+    return entry

@@ -9,13 +9,14 @@ import numpy as np
 from numba import njit
 from scipy.special import gammaln
 
-# The prior: a component has the noise as its covariance, with the weight of this many events, ...
+# The prior. A component's variances are those of the noise, with the weight of a few events, ...
+_VARIANCE_EVENTS = 3.0
+# ... its markers are uncorrelated, with the weight of many, since correlations are hard to estimate, ...
 _PRIOR_EVENTS = 50.0
-_VARIANCE_EVENTS = 5.0
-_E = 2
-_LOW = 0
-# No variance is taken to be below this share of the noise, or a detector's limits would count as populations.
-_VARIANCE_FLOOR = 0.03
+# ... and its mere existence has a price in log probability, so that no chance clump pays for itself.
+_COMPONENT_PRICE = 5.0
+# This share of the noise is added to every variance, or zero counts and clipped values would count as populations.
+_VARIANCE_FLOOR = 0.1
 # Events are assigned with Student's t, because Gaussian tails hand a large population's outliers to its neighbours.
 _DEGREES_OF_FREEDOM = 10.0
 _MERGE_CANDIDATES = 8
@@ -58,7 +59,7 @@ def estimate(events: np.ndarray, labels: np.ndarray) -> Components:
 def _prior_variances(components: Components) -> np.ndarray:
     """Return each marker's variance, drawn towards the noise."""
     squares = np.einsum("kjj->kj", components.scatters)
-    return np.maximum(_LOW, (squares + _VARIANCE_EVENTS) / (components.sizes[:, None] + _VARIANCE_EVENTS))
+    return (squares + _VARIANCE_EVENTS) / (components.sizes[:, None] + _VARIANCE_EVENTS)
 
 
 def _posterior_scatters(components: Components) -> np.ndarray:
@@ -77,7 +78,7 @@ def evidence(components: Components, volume: float) -> np.ndarray:
     freedom, halves = _PRIOR_EVENTS + d + 1, np.arange(d) / 2
     prior = _prior_variances(components)
     log_determinants = np.linalg.slogdet(_posterior_scatters(components))[1]
-    # The normal-inverse-Wishart marginal likelihood, less the price of widening its prior.
+    # The normal-inverse-Wishart marginal likelihood, less the price of moving its variances from the noise.
     shape = (
         (gammaln((freedom + n[:, None]) / 2 - halves) - gammaln(freedom / 2 - halves)).sum(axis=1)
         + freedom / 2 * np.log(_PRIOR_EVENTS * prior).sum(axis=1)
@@ -85,9 +86,9 @@ def evidence(components: Components, volume: float) -> np.ndarray:
         - _VARIANCE_EVENTS / 2 * (np.log(prior) + 1 / prior - 1).sum(axis=1)
     )
     # The price of the mean: its standard error's volume, among that of all events.
-    place = (log_determinants - d * np.log((_PRIOR_EVENTS + n) * n) - d * _E) / 2 - volume
+    place = (log_determinants - d * np.log((_PRIOR_EVENTS + n) * n) - d) / 2 - volume
     # The Dirichlet process prior on the labels. Paying for them keeps one hump in one piece, however many events.
-    return shape + place + gammaln(n) - 5
+    return shape + place + gammaln(n) - _COMPONENT_PRICE
 
 
 def _volume(components: Components) -> float:

@@ -1,6 +1,5 @@
 """The topological score of Sardiu et al. (2021): TopS = Q ln(Q / E), with E = row sum × column sum / total."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,22 @@ _TILE_ROWS = 32
 
 
 @njit(cache=True, nogil=True)
-def _add_signal(flat: np.ndarray, floor: np.ndarray, sums: np.ndarray) -> int:
-    """Add the signal to `sums`, which spans several rows to fill the vector registers, and count the negatives."""
+def _take_signal(flat: np.ndarray, floor: np.ndarray, signal: np.ndarray, sums: np.ndarray) -> int:
+    """Write the part of each value above the floor, add it to the column sums, and count the negative values.
+
+    `sums` spans several rows, to fill the vector registers.
+    """
     count, low = 0, floor[0]
     for start in range(0, len(flat), len(sums)):
-        tile = flat[start : start + len(sums)]
+        tile, out = flat[start : start + len(sums)], signal[start : start + len(sums)]
+        negatives = np.int32(0)
         for i in range(len(tile)):
-            count += tile[i] < 0
-            sums[i] += (low if tile[i] < low else tile[i]) - low  # Keeps NaN, so that the sums show it.
+            value = tile[i]
+            negatives = np.int32(negatives + (value < 0))
+            above = max(value, low) - low + (value - value)  # NaN unless the value is finite, so the sums show it.
+            out[i] = above
+            sums[i] += above
+        count += negatives
     return count
 
 
@@ -32,10 +39,9 @@ def _divide(signal: np.ndarray, expected: np.ndarray) -> None:
 
 
 def _score(signal: np.ndarray, expected: np.ndarray) -> None:
-    """Replace E with Q ln(Q / E)."""
+    """Replace Q with Q ln(Q / E), using up E."""
     _divide(signal.reshape(-1), expected.reshape(-1))
-    np.log(expected, out=expected)
-    expected *= signal
+    signal *= np.log(expected, out=expected)
 
 
 def _check_negative(count: int, negative: str) -> None:
@@ -59,33 +65,28 @@ def tops_dense(values: np.ndarray, out: np.ndarray, *, negative: str, rows: Any 
     width = values.shape[1] if columns is None else len(columns)
     step = max(1, _BLOCK_VALUES // width)
 
-    def blocks() -> Iterator[tuple[Any, np.ndarray]]:
-        for start in range(0, n, step):
-            where: Any = slice(start, start + step) if rows is None else rows[start : start + step]
-            if columns is not None:
-                where = (where, columns) if rows is None else np.ix_(where, columns)
-            yield where, np.ascontiguousarray(values[where], out.dtype)
+    blocks: list[Any] = [slice(i, i + step) if rows is None else rows[i : i + step] for i in range(0, n, step)]
+    if columns is not None:
+        blocks = [(block, columns) if rows is None else np.ix_(block, columns) for block in blocks]
+    scattered = rows is not None or columns is not None  # Then out[block] is a copy, to be written back.
 
-    floor = np.array([min(0, *(block.min() for _, block in blocks())) if negative == "shift" else 0], out.dtype)
-    sums = np.zeros(min(step, _TILE_ROWS) * width)
-    n_negative = sum(_add_signal(block.reshape(-1), floor, sums) for _, block in blocks())
+    floor = np.array([min(0, *(values[block].min() for block in blocks)) if negative == "shift" else 0], out.dtype)
+    sums, n_negative = np.zeros(min(step, _TILE_ROWS) * width), 0
+    for block in blocks:
+        signal = np.ascontiguousarray(out[block])
+        n_negative += _take_signal(np.ascontiguousarray(values[block], out.dtype).ravel(), floor, signal.ravel(), sums)
+        if scattered:
+            out[block] = signal
     _check_negative(n_negative, negative)
+
     shares = _shares(sums.reshape(-1, width).sum(axis=0)).astype(out.dtype)
-    # E = Q @ (each row the column shares), since every column of the product sums a row of Q.
+    # Short rows are slow to sum and to broadcast. One product does both: E = Q @ (each row the column shares).
     spreading = np.tile(shares, (width, 1)) if width <= 64 else None
-    zeros = np.zeros((min(step, n), width), out.dtype)
-    for where, block in blocks():
-        if n_negative:
-            block = block - floor[0] if negative == "shift" else np.maximum(block, zeros[: len(block)])
-        in_place = isinstance(where, slice)
-        expected = out[where] if in_place else np.empty_like(block)
-        if spreading is None:
-            np.outer(block.sum(axis=1), shares, out=expected)
-        else:
-            np.matmul(block, spreading, out=expected)
-        _score(block, expected)
-        if not in_place:
-            out[where] = expected
+    for block in blocks:
+        signal = np.ascontiguousarray(out[block])
+        _score(signal, np.outer(signal.sum(axis=1), shares) if spreading is None else signal @ spreading)
+        if scattered:
+            out[block] = signal
     return n_negative
 
 
@@ -110,16 +111,13 @@ def tops_sparse(values: Any, groups: np.ndarray, dtype: Any, *, negative: str) -
 
     for start, stop in spans:
         data, row, column = entries(start, stop)
-        n_negative += int(np.count_nonzero(data < 0))
-        np.maximum(data, 0, out=data)
+        n_negative += _take_signal(data, np.zeros(1, dtype), data, np.zeros(_TILE_ROWS))
         row_sums[start:stop] = np.bincount(row - start, data, stop - start)
         np.add.at(column_sums.reshape(-1), groups[row] * width + column, data.astype(np.float64))
     _check_negative(n_negative, negative)
     shares = np.array([_shares(sums) for sums in column_sums])
     for start, stop in spans:
         data, row, column = entries(start, stop)
-        expected = (row_sums[row] * shares[groups[row], column]).astype(dtype)
-        _score(data, expected)
-        data[:] = expected
+        _score(data, (row_sums[row] * shares[groups[row], column]).astype(dtype))
     out.eliminate_zeros()
     return (out.tocsc() if values.format == "csc" else out), n_negative

@@ -52,7 +52,7 @@ def _open(path: Path, **options: Any) -> Any:
         except KeyError as error:
             cause = f"the required keyword ${str(error.args[0]).upper()} is missing"
         except (flowio.exceptions.FlowIOException, ValueError, IndexError, NotImplementedError, UserWarning) as error:
-            cause = str(error)
+            cause = str(error) + ", so it is truncated" * ("file size" in str(error))
     raise ValueError(f"{path} cannot be read as FCS: {cause}.")
 
 
@@ -79,6 +79,10 @@ def _choose_dataset(path: Path, dataset: int | None) -> int:
 
 def _read_events(path: Path, offset: int) -> Any:
     """Read the data segment from the offsets, in TEXT or else in HEADER, that hold the declared number of events."""
+    text = _open(path, only_text=True, nextdata_offset=offset).text
+    for keyword, readable in (("datatype", ["I", "F", "D"]), ("mode", ["L"])):
+        if text.get(keyword, "L").upper() not in readable:
+            raise ValueError(f"{path} has ${keyword.upper()} {text[keyword]}; only {examples(readable)} can be read.")
     errors = []
     for use_header in (False, True):
         try:
@@ -86,8 +90,6 @@ def _read_events(path: Path, offset: int) -> Any:
         except ValueError as error:
             errors.append(error)
             continue
-        if data.data_type.upper() not in ("I", "F", "D"):
-            raise ValueError(f"{path} has $DATATYPE {data.data_type}; only I, F and D can be read.")
         expected = data.event_count * data.channel_count
         if 0 <= len(data.events) - expected <= (data.text["p1b"].strip() == "8"):  # One byte too many is a whole value.
             del data.events[expected:]

@@ -115,7 +115,7 @@ def _embed(values: np.ndarray, perplexity: float, seed: int, n_jobs: int | None)
     from openTSNE.affinity import PerplexityBasedNN
     from openTSNE.nearest_neighbors import PrecomputedNeighbors
 
-    threads = thread_count(n_jobs)
+    threads = min(thread_count(n_jobs), 1 + len(values) // 2000)  # On few events threads only wait for each other.
     neighbors, distances = nearest(values - values.mean(axis=0), max(1, int(3 * perplexity)), n_jobs=n_jobs)
     index = PrecomputedNeighbors(neighbors, distances.astype(np.float64))
     affinities = PerplexityBasedNN(knn_index=index, perplexity=perplexity, n_jobs=threads)

@@ -1,18 +1,26 @@
 """Sums of edges over Z/2, and union-find.
 
-The column being reduced is a bitset. Finished columns lie end to end in one `pool` of row numbers.
+The column being reduced is a bitset `bits[0]`, with a bit in `bits[1]` for each of its words that may be in use.
+Finished columns lie end to end in one `pool` of row numbers.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
-from .jit import inner
+from .jit import inner, leading_zeros, nested
+
+
+@nested
+def empty_column(n_rows: int) -> np.ndarray:
+    """Return a column to reduce in."""
+    return np.zeros((2, n_rows // 64 + 1), np.int64)
 
 
 @inner
 def toggle(bits: np.ndarray, row: int) -> None:
     """Add one row to the column."""
-    bits[row >> 6] ^= 1 << (row & 63)
+    row = max(row, 0)  # tells the compiler that no index is negative
+    bits[0, row >> 6] ^= 1 << (row & 63)
+    bits[1, row >> 12] |= 1 << (row >> 6 & 63)
 
 
 @inner
@@ -25,9 +33,13 @@ def add(bits: np.ndarray, pool: np.ndarray, start: int, stop: int) -> None:
 @inner
 def pivot(bits: np.ndarray, at_most: int) -> int:
     """Return the column's last row, or -1 if it is empty."""
-    for word in range(at_most >> 6, -1, -1):
-        if bits[word]:
-            return 64 * word + 63 - leading_zeros(bits[word])
+    for block in range(at_most >> 12, -1, -1):
+        while bits[1, block]:
+            bit = 63 - leading_zeros(bits[1, block])
+            word = 64 * block + bit
+            if bits[0, word]:
+                return 64 * word + 63 - leading_zeros(bits[0, word])
+            bits[1, block] ^= 1 << bit
     return -1
 
 

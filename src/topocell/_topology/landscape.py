@@ -4,7 +4,7 @@ import numpy as np
 
 from .._parallel import thread_map
 from .grid import Grid, step
-from .jit import inner, kernel
+from .jit import inner, kernel, nested
 from .lines import Lines, bars, lines_through
 from .presentation import Presentation
 from .strips import narrow
@@ -57,7 +57,7 @@ def _offer_bar(
         _offer(largest, place, min(times[place] - birth, death - times[place]))
 
 
-@kernel
+@nested
 def _enter_strip(
     lines: Lines,
     largest: np.ndarray,

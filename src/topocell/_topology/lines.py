@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .columns import add, join, move_to_pool, pivot
-from .jit import kernel
+from .columns import add, empty_column, join, move_to_pool, pivot
+from .jit import kernel, nested
 from .presentation import Presentation, stable_order
 
 
@@ -99,14 +99,14 @@ def entry_order(graded: Graded, shift: float, horizon: float) -> tuple[np.ndarra
     return order, times
 
 
-@kernel
+@nested
 def _fill_loops(
     lines: Lines, order: np.ndarray, times: np.ndarray, rows: np.ndarray, pool: np.ndarray, deaths: np.ndarray
 ) -> bool:
     """Reduce the cycles in order and note when each loop dies. Returns False if the pool is too small."""
     n_loops = len(deaths)
     cycle_starts, cycle_edges = lines.cycle_starts, lines.cycle_edges
-    bits = np.zeros(n_loops // 64 + 1, np.int64)
+    bits = empty_column(n_loops)
     starts, stops = np.zeros(n_loops, np.int64), np.zeros(n_loops, np.int64)
     end = 0
     for index in range(len(order)):

@@ -16,12 +16,11 @@ That is true of nearly all pairs, and most are ruled out a box of the tree at a 
 import math
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from .jit import inner, kernel
+from .jit import inner, kernel, leading_zeros, trailing_zeros
 from .tree import BOTTOM, FIRST, LEAF_SIZE, LEFT, RIGHT, STACK_SIZE, TOP, push_children, squared, squared_gap
 
-_LEVELS_AT_ONCE = 4
+_LEVELS_AT_ONCE = 4  # of the tree, in a search of a lune
 _SECTORS = 32  # around a point; none is wider than 14.3°
 # Seen from v, the edge to u never matters if its squared length exceeds, by these factors, that to
 _LENS_FACTOR = 3.5  # a point in u's own sector, which then lies in the lens;
@@ -72,7 +71,7 @@ def lune_point(
     while size:
         size -= 1
         node = stack[size]
-        hits = 0
+        hits = np.int64(0)
         if node < len(leaves):
             levels = (leading_zeros(node) - leading_zeros(len(leaves)) - 1) % _LEVELS_AT_ONCE + 1
             first = np.uint64(node << levels)
@@ -116,7 +115,8 @@ def lune_point(
             ):
                 if w < enough:
                     return w
-                limit, hits = w, 0
+                limit = w
+                break
     return limit
 
 
@@ -207,7 +207,7 @@ def _known_halves(x: float, y: float, length: float, sector: int, nearest: np.nd
     Returns one of each half, or -1, as close as can be to the edge's direction. With a point in the
     lens, the halves are as good as one point, so 0 is returned twice.
     """
-    above = below = lens = 0
+    above = below = lens = np.int64(0)
     for other in range(nearest.shape[1]):
         to_v, to_u = nearest[_GAP, other], squared(nearest[_X, other] - x, nearest[_Y, other] - y)
         excess = length - to_u - to_v

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from .columns import add, join, move_to_pool, pivot, toggle
+from .columns import add, empty_column, join, move_to_pool, pivot, toggle
 from .jit import inner, kernel
 from .lunes import edges_and_cycles, lune_point
 from .tree import STACK_SIZE, Tree, build_tree
@@ -13,6 +13,7 @@ from .tree import STACK_SIZE, Tree, build_tree
 MAX_CYCLES = 20_000_000
 # Points closer than this share of the largest coordinate differ by rounding alone, and count as one.
 _SAME_POINT = 2.0**-46
+_BUFFER_ROWS = 4  # for each point
 _CACHED_SPLITS = 1 << 14
 
 
@@ -96,8 +97,8 @@ def _search(
     xy: np.ndarray, present: np.ndarray, tree: Tree, max_edge: float, *, keep_cycles: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run `edges_and_cycles` until it has seen every point."""
-    n = len(xy)
-    edge_buffer, cycle_buffer = np.empty((4 * n, 2), np.int32), np.empty((8 * n, 4), np.int32)
+    n, rows = len(xy), _BUFFER_ROWS * len(xy)
+    edge_buffer, cycle_buffer = np.empty((rows, 2), np.int32), np.empty((2 * rows, 4), np.int32)
     edges, cycles = [edge_buffer[:0]], [cycle_buffer[:0]]
     point = total = 0
     while point < n:
@@ -110,8 +111,8 @@ def _search(
             total += n_cycles
         if total > MAX_CYCLES:
             raise ValueError(
-                f"A cloud of {n:,} points has over {MAX_CYCLES:,} ways to fill its loops, as happens when thousands "
-                "of points lie on one thin ring. Pass shorter radii=, or use tl.landscape_subsample."
+                f"A cloud of {n:,} points has over {MAX_CYCLES:,} candidate cycles, above the limit. "
+                "Pass shorter radii=, or use tl.landscape_subsample."
             )
     return np.concatenate(edges), np.concatenate(cycles)
 
@@ -177,7 +178,7 @@ def _minimise(
     """
     n_edges = len(edges)
     stack, splits = np.empty(STACK_SIZE, np.int64), np.zeros((min(4 * len(xy) + 1, _CACHED_SPLITS), 3), np.int64)
-    bits, parent = np.zeros(n_edges // 64 + 1, np.int64), np.arange(len(xy))
+    bits, parent = empty_column(n_edges), np.arange(len(xy))
     starts, stops, deaths = np.zeros(n_edges, np.int64), np.zeros(n_edges, np.int64), np.zeros(n_edges)
     path = np.empty(4 * len(xy) + 64, np.int64)
     end = n_entered = n_open = 0
@@ -195,15 +196,20 @@ def _minimise(
         size = 4 if b == u else 5
         row = _add_as_generators(xy, present, boxes, leaves, stack, edges, first_edge, rows, splits, path, size, bits)
         row = pivot(bits, row)
+        if end + row >= len(pool):
+            return False
+        # The cycle as it is, if it proves to be needed, is shorter than what reducing makes of it.
+        first, last = end, move_to_pool(bits, row, pool, end)
+        add(bits, pool, first, last)
         while row >= 0:
             start, stop, death = starts[row], stops[row], deaths[row]
             if start == stop or death > radius:
+                if kept[cycle, 1] == 0:
+                    kept[cycle, 0], kept[cycle, 1], end = first, last, last
                 if end + row >= len(pool):
                     return False
                 starts[row], deaths[row] = end, radius
                 stops[row] = end = move_to_pool(bits, row, pool, end)
-                if kept[cycle, 1] == 0:
-                    kept[cycle, 0], kept[cycle, 1] = starts[row], end
                 if start == stop:
                     n_open -= 1
                     last_death = max(last_death, radius)

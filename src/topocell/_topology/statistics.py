@@ -1,6 +1,6 @@
 """Integrals of landscapes, and tests of whether they differ."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def permutation_test(
     centred = centred[:, varies]
     total = (centred**2).sum(axis=0)
 
-    def between(labels: np.ndarray) -> np.ndarray:
+    def between(labels: np.ndarray) -> Any:
         return sum(((labels == group) @ centred) ** 2 / size for group, size in enumerate(np.bincount(groups)))
 
     observed = between(groups)

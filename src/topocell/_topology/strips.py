@@ -7,8 +7,8 @@ same throughout a narrow strip, and is done here once. Cells enter *early* on on
 
 import numpy as np
 
-from .columns import add, find, join, move_to_pool, pivot, toggle
-from .jit import kernel
+from .columns import add, empty_column, find, join, move_to_pool, pivot, toggle
+from .jit import inner, nested
 from .lines import Graded, Lines, entry_order
 
 # The fields of a cell's grade and of a cycle's column, and a column's fates.
@@ -17,7 +17,7 @@ _START, _STOP, _FATE = range(3)
 _DROPPED, _PAIRED, _KEPT = range(3)
 
 
-@kernel
+@nested
 def _grades(graded: Graded, low: float, high: float) -> np.ndarray:
     """Return each cell's value, radius, late time and early time."""
     grades = np.empty((graded.cells.shape[1], 4))
@@ -28,9 +28,25 @@ def _grades(graded: Graded, low: float, high: float) -> np.ndarray:
     return grades
 
 
-@kernel
-def _renumbered(graded: Graded, numbers: np.ndarray, count: int) -> Graded:
-    """Keep the `count` cells that have a new number."""
+@inner
+def _never_after(grades: np.ndarray, cell: int, other_grades: np.ndarray, other: int) -> bool:
+    return (grades[cell, _LATE] <= other_grades[other, _LATE]) & (grades[cell, _EARLY] <= other_grades[other, _EARLY])
+
+
+@inner
+def _awaited(grades: np.ndarray, cell: int) -> int:
+    """Return the parameter that a cell waits for on every line, or -1 if that changes within the strip."""
+    if grades[cell, _LATE] == grades[cell, _RADIUS]:
+        return _RADIUS
+    return _VALUE if grades[cell, _EARLY] > grades[cell, _RADIUS] else -1
+
+
+@nested
+def _renumbered(graded: Graded, numbers: np.ndarray) -> Graded:
+    """Keep the cells that have a new number."""
+    count = 0
+    for number in numbers:
+        count += number >= 0
     cells, radii, values = np.empty(2 * count + 1, np.int64), np.empty(2 * count + 1), np.empty(2 * count + 1)
     end = 0
     for by in range(2):
@@ -41,7 +57,7 @@ def _renumbered(graded: Graded, numbers: np.ndarray, count: int) -> Graded:
     return Graded(cells[:end].reshape(2, count), radii[:end].reshape(2, count), values[:end].reshape(2, count))
 
 
-@kernel
+@nested
 def _contract(
     n_points: int, edges: np.ndarray, early_order: np.ndarray, late_order: np.ndarray, grades: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -94,11 +110,11 @@ def _contract(
     n_rows = 0
     for edge in early_order:
         rows[edge], row_edges[n_rows] = n_rows if stays[edge] else -1, edge
-        n_rows += stays[edge]
+        n_rows += int(stays[edge])
     return rows, row_edges[:n_rows], parent
 
 
-@kernel
+@nested
 def _pair(
     lines: Lines,
     order: np.ndarray,
@@ -115,7 +131,7 @@ def _pair(
     cycle or -1. In the end no kept column holds a paired row, so each pair is a summand of its own.
     """
     n_rows, cycle_starts, cycle_edges = len(owners), lines.cycle_starts, lines.cycle_edges
-    bits, waiting = np.zeros(n_rows // 64 + 1, np.int64), np.empty(len(order) + 1, np.int64)
+    bits, waiting = empty_column(n_rows), np.empty(len(order) + 1, np.int64)
     owners[:] = -1
     end = n_waiting = 0
     for cycle in order:
@@ -152,9 +168,7 @@ def _pair(
         start, row = end, pivot(bits, n_rows)
         while row >= 0:
             owner = owners[row]
-            if owner >= 0 and (cycle_grades[owner, _LATE] <= cycle_grades[cycle, _LATE]) & (
-                cycle_grades[owner, _EARLY] <= cycle_grades[cycle, _EARLY]
-            ):
+            if owner >= 0 and _never_after(cycle_grades, owner, cycle_grades, cycle):
                 add(bits, pool, columns[owner, _START], columns[owner, _STOP])
             else:
                 waiting[n_waiting], owners[row], pool[end] = owner, -1, row
@@ -162,15 +176,12 @@ def _pair(
                 end += 1
                 toggle(bits, row)
             row = pivot(bits, row)
-        columns[cycle, _START], columns[cycle, _STOP], columns[cycle, _FATE] = (
-            start,
-            end,
-            _KEPT if end > start else _DROPPED,
-        )
+        columns[cycle, _START], columns[cycle, _STOP] = start, end
+        columns[cycle, _FATE] = _KEPT if end > start else _DROPPED
     return True
 
 
-@kernel
+@nested
 def narrow(lines: Lines, low: float, high: float, horizon: float) -> tuple[Lines, np.ndarray]:
     """Split H₁, on the lines with shifts from `low` to `high`, into a smaller presentation and settled bars.
 
@@ -199,31 +210,17 @@ def narrow(lines: Lines, low: float, high: float, horizon: float) -> tuple[Lines
     for row in range(n_rows):
         edge, cycle = row_edges[row], owners[row]
         if cycle >= 0:
-            if (
-                edge_grades[edge, _LATE] == cycle_grades[cycle, _LATE]
-                and edge_grades[edge, _EARLY] == cycle_grades[cycle, _EARLY]
-            ):
+            if _never_after(cycle_grades, cycle, edge_grades, edge):
                 continue
-            by_radius = (edge_grades[edge, _LATE] == edge_grades[edge, _RADIUS]) & (
-                cycle_grades[cycle, _LATE] == cycle_grades[cycle, _RADIUS]
-            )
-            by_value = (edge_grades[edge, _EARLY] > edge_grades[edge, _RADIUS]) & (
-                cycle_grades[cycle, _EARLY] > cycle_grades[cycle, _RADIUS]
-            )
-            if by_radius | by_value:
-                settled[n_settled, 0], settled[n_settled, 1] = (
-                    edge_grades[edge, int(by_radius)],
-                    cycle_grades[cycle, int(by_radius)],
-                )
-                settled[n_settled, 2] = by_value
+            awaited = _awaited(edge_grades, edge)
+            if awaited >= 0 and awaited == _awaited(cycle_grades, cycle):
+                settled[n_settled, 0], settled[n_settled, 1] = edge_grades[edge, awaited], cycle_grades[cycle, awaited]
+                settled[n_settled, 2] = awaited == _VALUE
                 n_settled += 1
                 continue
             # The bar changes within the strip, so the pair stays on, as a loop at point 0 and its filling.
-            pool[columns[cycle, _START]], columns[cycle, _STOP], columns[cycle, _FATE] = (
-                row,
-                columns[cycle, _START] + 1,
-                _KEPT,
-            )
+            pool[columns[cycle, _START]] = row
+            columns[cycle, _STOP], columns[cycle, _FATE] = columns[cycle, _START] + 1, _KEPT
         else:
             for side in range(2):
                 point = find(parent, edges[edge, side])
@@ -247,9 +244,9 @@ def narrow(lines: Lines, low: float, high: float, horizon: float) -> tuple[Lines
     smaller = Lines(
         np.zeros(n_new_points),
         new_edges[:n_new_edges],
-        _renumbered(lines.graded_edges, edge_numbers, n_new_edges),
+        _renumbered(lines.graded_edges, edge_numbers),
         starts[: n_kept + 1],
         entries[:end],
-        _renumbered(lines.graded_cycles, cycle_numbers, n_kept),
+        _renumbered(lines.graded_cycles, cycle_numbers),
     )
     return smaller, settled[:n_settled]

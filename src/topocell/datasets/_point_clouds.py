@@ -48,7 +48,7 @@ def point_cloud(
     1500
     """
     kinds = [kind] if isinstance(kind, str) else list(dict.fromkeys(kind))
-    for name in kinds or [None]:
+    for name in kinds or [""]:
         check_choice("kind", name, _KINDS)
     check_integer("n_points", n_points)
     check_integer("n_clouds", n_clouds)
@@ -60,7 +60,9 @@ def point_cloud(
         {"kind": pd.Categorical.from_codes(cloud // n_clouds, kinds), "cloud": pd.Categorical.from_codes(cloud, names)},
         index=np.arange(len(xy)).astype(str),
     )
-    return AnnData(obs=obs, obsm={"spatial": xy})
+    adata = AnnData(obs=obs)
+    adata.obsm["spatial"] = xy
+    return adata
 
 
 def _draw(kind: str, n_points: int, rng: np.random.Generator) -> np.ndarray:

@@ -200,7 +200,7 @@ def _edges(xy: np.ndarray, radius: float) -> list[np.ndarray]:
 def _draw_points(panel: Axes, xy: np.ndarray, entered: np.ndarray, scale: float) -> None:
     size = scale * np.clip(4_000 / max(len(xy), 1), 1, 16)
     for chosen, color in ((~entered, _ABSENT), (entered, "#222222")):
-        panel.scatter(*xy[chosen].T, s=size, c=color, linewidths=0, zorder=3, rasterized=len(xy) > 5_000)
+        panel.scatter(xy[chosen, 0], xy[chosen, 1], s=size, c=color, linewidths=0, zorder=3, rasterized=len(xy) > 5_000)
     panel.set_aspect("equal")
     panel.yaxis.set_inverted(True)  # as in an image of the tissue
 

@@ -68,8 +68,9 @@ def barcode(
     module = presentation(*stored.cloud_points(position), stored.max_edge, int(degree))
     line: dict[str, Any]
     if codensity is None:
-        line = {"through": stored.peak(position, 1) if through is None else _grade("through", through)}
-        lines = line_bars.lines_through(module, *line["through"], stored.grid.slope)
+        through = stored.peak(position, 1) if through is None else _grade("through", through)
+        line = {"through": through}
+        lines = line_bars.lines_through(module, *through, stored.grid.slope)
     else:
         line = {"codensity": float(codensity)}
         lines = line_bars.lines_through(module, codensity, 0.0, 0.0)

@@ -175,7 +175,7 @@ def join_landscapes(
     shared = {
         name: value
         for name, value in first.params.items()
-        if all(np.array_equal(part.params.get(name), value) for part in parts)
+        if all(np.array_equal(np.asarray(part.params.get(name)), value) for part in parts)
     }
     joined = Collection(
         np.concatenate([part.landscapes for part in parts]),
@@ -208,5 +208,5 @@ def _check_comparable(first: Collection, other: Collection, both: str) -> None:
                 "Compute both with the same radii= and codensities=."
             )
     for name in _MUST_AGREE:
-        if (a := first.params.get(name)) != (b := other.params.get(name)):
-            raise ValueError(f"{both} differ in {name} ({a} and {b}), so their landscapes cannot be compared.")
+        if (ours := first.params.get(name)) != (theirs := other.params.get(name)):
+            raise ValueError(f"{both} differ in {name} ({ours} and {theirs}), so their landscapes cannot be compared.")

@@ -62,7 +62,7 @@ def _constant_rows(values: Any, row_sets: Sequence[np.ndarray]) -> np.ndarray | 
     if not len(rows):
         return None
     # Most columns vary within a few rows, and need not be read in full.
-    if len(pd.unique(storable(values.take(row_sets[sizes.argmax()][:64])))) > 1:
+    if len(pd.unique(storable(values.take(max(row_sets, key=len)[:64])))) > 1:
         return None
     starts = np.minimum(np.cumsum(sizes) - sizes, len(rows) - 1)
     codes = pd.factorize(storable(values.take(rows)))[0]

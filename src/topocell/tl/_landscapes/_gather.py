@@ -104,7 +104,7 @@ def coordinates(table: AnnData, where: str) -> np.ndarray:
     """Return a table's (x, y) as floats."""
     if "spatial" not in table.obsm:
         raise KeyError(f"{where} has no coordinates in obsm['spatial']; obsm has: {examples(table.obsm) or 'nothing'}.")
-    xy = np.asarray(table.obsm["spatial"], dtype=np.float64)
+    xy: np.ndarray = np.asarray(table.obsm["spatial"], dtype=np.float64)
     if xy.ndim != 2 or xy.shape[1] < 2 or (xy[:, 2:] != xy[:1, 2:]).any():
         raise ValueError(
             f"Landscapes need points in a plane, but {where}.obsm['spatial'] has shape {xy.shape}. "

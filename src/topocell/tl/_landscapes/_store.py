@@ -9,19 +9,21 @@ from anndata import AnnData
 from ...get._landscapes._stored import Collection, Data
 
 
-def store(data: Data, table_key: str | None, key: str, collection: Collection, *, copy: bool) -> "Data | None":
+def store(data: Any, table_key: str | None, key: str, collection: Collection, *, copy: bool) -> "Data | None":
     """Put a collection in ``uns[key]`` of the data, or of its table `table_key`."""
     if not isinstance(key, str) or not key or "/" in key:
         raise ValueError(f"key_added must be a name without '/', got {key!r}.")
-    if copy and isinstance(data, AnnData):
-        data = data.to_memory(copy=True)
-    elif copy:
-        # Images, labels, points and shapes are only read, so the copy can share them.
-        spatial = {kind: dict(getattr(data, kind)) for kind in ("images", "labels", "points", "shapes")}
-        tables = {name: table.copy() for name, table in data.tables.items()}
-        data = type(data)(**spatial, tables=tables, attrs=deepcopy(data.attrs))
+    if copy:
+        data = data.to_memory(copy=True) if isinstance(data, AnnData) else _with_own_tables(data)
     (data if isinstance(data, AnnData) else data.tables[table_key]).uns[key] = collection.to_uns()
     return data if copy else None
+
+
+def _with_own_tables(sdata: Any) -> Any:
+    """Copy a SpatialData. Its images, labels, points and shapes are only read, so the copy shares them."""
+    spatial = {kind: dict(getattr(sdata, kind)) for kind in ("images", "labels", "points", "shapes")}
+    tables = {name: table.copy() for name, table in sdata.tables.items()}
+    return type(sdata)(**spatial, tables=tables, attrs=deepcopy(sdata.attrs))
 
 
 def seed_of(rng: Any) -> int | None:

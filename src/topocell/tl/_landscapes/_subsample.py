@@ -85,7 +85,7 @@ def _subsamples(whole: Clouds, n_points: int, n_repeats: int, rng: np.random.Gen
         logger.warning(
             f"These clouds have under {n_points:,} points, so are whole: {examples(names[sizes < n_points])}."
         )
-    sources = np.repeat(np.arange(len(sizes)), np.where(sizes > n_points, n_repeats, 1))
+    sources = np.repeat(np.arange(len(sizes)), np.where(sizes > n_points, n_repeats, 1)).tolist()
     repeats = np.arange(len(sources)) - np.searchsorted(sources, sources)
     draws = [(source, np.sort(rng.choice(sizes[source], min(sizes[source], n_points), False))) for source in sources]
     table = whole.table.iloc[sources].assign(

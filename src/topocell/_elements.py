@@ -5,16 +5,12 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 from geopandas import GeoDataFrame
-from numpy.typing import NDArray
 from spatialdata import SpatialData
 from spatialdata.transformations import Affine, get_transformation
 
+from ._affine import Frames, Matrix
 from ._checks import check_key, examples
-from ._keys.topact import GRID
-
-Matrix = NDArray[np.float64]
-Frames = dict[str, Matrix]
-"""For each coordinate system, the 3 × 3 matrix that takes some (x, y, 1) there."""
+from ._keys.topact import GRID, PIXEL_TO_UNITS, Keys
 
 _XY = ("x", "y")
 
@@ -29,12 +25,14 @@ def frames_of(element: Any) -> Frames:
     return frames
 
 
-def transformations(frames: Frames, first: Matrix | None = None) -> dict[str, Affine]:
-    """Return the transformations of a new element whose coordinates `first` takes to the frames' units."""
-    return {
-        system: Affine(matrix if first is None else matrix @ first, input_axes=_XY, output_axes=_XY)
-        for system, matrix in frames.items()
-    }
+def preceded(frames: Frames, first: Matrix) -> Frames:
+    """Return the frames of the coordinates that `first` takes to these frames' units."""
+    return {system: matrix @ first for system, matrix in frames.items()}
+
+
+def transformations(frames: Frames) -> dict[str, Affine]:
+    """Return the frames as the transformations of a new element."""
+    return {system: Affine(matrix, input_axes=_XY, output_axes=_XY) for system, matrix in frames.items()}
 
 
 def between(source: Frames, target: Frames, name: str) -> Matrix:
@@ -48,19 +46,18 @@ def between(source: Frames, target: Frames, name: str) -> Matrix:
     return np.linalg.solve(target[shared[0]], source[shared[0]])
 
 
-def table_frames(sdata: SpatialData, table: AnnData) -> Frames | None:
-    """Return where a table's ``obsm["spatial"]`` lies, or `None` if it annotates no element."""
-    regions = np.atleast_1d(table.uns.get("spatialdata_attrs", {}).get("region", []))
-    element = sdata.get(str(regions[0])) if len(regions) else None
+def table_frames(sdata: SpatialData, table: AnnData, row: int = 0) -> Frames | None:
+    """Return where a row of a table's ``obsm["spatial"]`` lies, or `None` if it annotates no element."""
+    column = table.uns.get("spatialdata_attrs", {}).get("region_key")
+    region = str(table.obs[column].iloc[row]) if column in table.obs and table.n_obs else None
+    element = sdata.get(region)
     if element is None:
         return None
     frames = frames_of(element)
-    if str(regions[0]) in sdata.labels:
-        # A raster that topocell made counts in spots, while its table keeps the units of the molecules.
-        for record in table.uns.values():
-            if isinstance(record, dict) and isinstance(record.get(GRID), dict) and "pixel_to_units" in record[GRID]:
-                to_pixels = np.linalg.inv(record[GRID]["pixel_to_units"])
-                return {system: matrix @ to_pixels for system, matrix in frames.items()}
+    for key, record in table.uns.items():
+        # The raster of spots counts in spots, while its table keeps the units of the molecules.
+        if Keys(key).spots == region:
+            return preceded(frames, np.linalg.inv(record[GRID][PIXEL_TO_UNITS]))
     return frames
 
 

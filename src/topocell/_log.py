@@ -15,5 +15,6 @@ class _Console(logging.Handler):
 
 
 logger = logging.getLogger("topocell")
-logger.setLevel(logging.INFO)
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
 logger.addHandler(_Console())

@@ -1,10 +1,10 @@
 """What the spatial platforms call their controls, quality scores and tissue sections."""
 
-import re
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 QUALITY_COLUMN = "qv"
@@ -22,15 +22,14 @@ SECTION_COLUMNS = (
     "brain_section_label",
 )
 
-CONTROL_PATTERN = (
+_CONTROL_PATTERN = (
     r"(?i)^(?:blank[-_.\d]"  # Xenium and MERSCOPE; "blanks" is a fly gene
     r"|NegControl|UnassignedCodeword|DeprecatedCodeword|Intergenic_Region|antisense_"  # Xenium
     r"|NegPrb|Negative[-_ ]?\d|SystemControl|FalseCode)"  # CosMx
 )
 
 
-def is_control(names: Iterable[Any]) -> NDArray[np.bool_]:
-    """Tell which feature names (text or bytes) start like a vendor's control probe or unused codeword."""
-    texts = (name.decode() if isinstance(name, bytes) else str(name) for name in names)
-    match = re.compile(CONTROL_PATTERN).match
-    return np.array([match(text) is not None for text in texts], dtype=bool)
+def is_control(names: Any) -> NDArray[np.bool_]:
+    """Tell which feature names (a sequence of text or bytes) start like a vendor's control probe or unused codeword."""
+    texts = names if isinstance(names, pa.Array) else pa.array(list(names), pa.string())
+    return pc.match_substring_regex(texts, _CONTROL_PATTERN).to_numpy(zero_copy_only=False)

@@ -13,3 +13,7 @@ from ._landscapes import landscape_difference as landscape_difference
 from ._landscapes import landscape_loop as landscape_loop
 from ._landscapes import landscape_profile as landscape_profile
 from ._landscapes import mph_landscape as mph_landscape
+from ._topact import spot_confidence as spot_confidence
+from ._topact import topact as topact
+from ._topact import topact_radius as topact_radius
+from ._topact import topact_score as topact_score

@@ -16,3 +16,7 @@ from ._landscapes import landscape_subsample as landscape_subsample
 from ._landscapes import landscape_test as landscape_test
 from ._landscapes import mph_landscape as mph_landscape
 from ._landscapes import persistence as persistence
+from ._topact import Classifier as Classifier
+from ._topact import relabel as relabel
+from ._topact import topact as topact
+from ._topact import train_classifier as train_classifier

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..._keys import transcripts as keys
 from ..._keys.transcripts import COUNT, GENE, X, Y
-from ..._platforms import CONTROL_PATTERN, IS_GENE_COLUMN, QUALITY_COLUMN
+from ..._platforms import IS_GENE_COLUMN, QUALITY_COLUMN, is_control
 from ._source import VALUE_TYPES, Source
 
 _MAX_COUNT = np.iinfo(np.int32).max
@@ -54,7 +54,7 @@ class Filter:
         ]
         tests.append((keys.NO_GENE, genes.rows(pc.equal(genes.names, ""))))
         if self.drop_controls:
-            tests.append((keys.CONTROL, genes.rows(pc.match_substring_regex(genes.names, CONTROL_PATTERN))))
+            tests.append((keys.CONTROL, genes.rows(pa.array(is_control(genes.names)))))
             if IS_GENE_COLUMN in table.column_names:
                 tests.append((keys.CONTROL, ~table[IS_GENE_COLUMN].fill_null(True).to_numpy()))
         if self.min_quality is not None and QUALITY_COLUMN in table.column_names:

@@ -1,0 +1,32 @@
+"""Affine maps of the plane, as 3 × 3 matrices on (x, y, 1)."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Matrix = NDArray[np.float64]
+Frames = dict[str, Matrix]
+"""For each coordinate system, the matrix that takes some (x, y) there."""
+
+
+def scaling(factor: float, x_shift: float = 0, y_shift: float = 0) -> Matrix:
+    """Return the map that shifts and then scales."""
+    return np.array([[factor, 0, factor * x_shift], [0, factor, factor * y_shift], [0, 0, 1]], float)
+
+
+def apply(matrix: Matrix, x: ArrayLike, y: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the images of points."""
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    return matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2], matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2]
+
+
+def image_bounds(
+    matrix: Matrix, x_min: float, x_max: float, y_min: float, y_max: float
+) -> tuple[float, float, float, float]:
+    """Return (x_min, x_max, y_min, y_max) of a rectangle's image."""
+    x, y = apply(matrix, [x_min, x_max, x_min, x_max], [y_min, y_min, y_max, y_max])
+    return float(x.min()), float(x.max()), float(y.min()), float(y.max())
+
+
+def length_factor(matrix: Matrix) -> float:
+    """Return by how much the map stretches lengths, on average over the directions."""
+    return float(np.sqrt(abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])))

@@ -1,0 +1,1 @@
+"""TopACT on arrays: the grid, windows, classifiers, labelling and tiles."""

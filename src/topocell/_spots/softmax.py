@@ -1,0 +1,53 @@
+"""Scores to probabilities, written so that the compiler vectorises along a row of spots."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._jit import kernel
+
+_F = np.float32
+
+
+@kernel
+def exp_negative(x: np.float32) -> np.float32:
+    """Return exp(x) for x ≤ 0 within 3e-6, as the 32nd power of a short series. The library's exp is scalar."""
+    x = (x if x > _F(-30) else _F(-30)) * _F(1 / 32)
+    value = _F(1) + x * (_F(1) + x * (_F(1 / 2) + x * (_F(1 / 6) + x * (_F(1 / 24) + x * _F(1 / 120)))))
+    for _ in range(5):
+        value *= value
+    return value
+
+
+@kernel
+def softmax_columns(scores: NDArray, weights: NDArray, scratch: NDArray) -> None:
+    """Turn each column of scores (type, x) into probabilities times `weights[x]`, in place."""
+    n = scores.shape[1]
+    peak, total = scratch[0], scratch[1]
+    for x in range(n):
+        peak[x] = -np.inf
+        total[x] = 0
+    for t in range(len(scores)):
+        row = scores[t]
+        for x in range(n):
+            peak[x] = row[x] if row[x] > peak[x] else peak[x]
+    for t in range(len(scores)):
+        row = scores[t]
+        for x in range(n):
+            row[x] = exp_negative(row[x] - peak[x])
+            total[x] += row[x]
+    for x in range(n):
+        total[x] = weights[x] / total[x]
+    for t in range(len(scores)):
+        row = scores[t]
+        for x in range(n):
+            row[x] *= total[x]
+
+
+@kernel
+def to_half_bits(probabilities: NDArray, out: NDArray) -> None:
+    """Write the float16 bit patterns of float32 values in [0, 1]. Numba has no float16."""
+    bits = probabilities.view(np.int32)
+    for i in range(len(out)):
+        normal = np.int32(bits[i] - (112 << 23) + 0xFFF + ((bits[i] >> 13) & 1)) >> 13
+        tiny = np.int32(np.rint(probabilities[i] * _F(2**24)))
+        out[i] = normal if bits[i] >= 113 << 23 else tiny

@@ -1,0 +1,129 @@
+"""Finding groups of blocks that fit no type of the reference.
+
+A group is grown from the worst-fitting blocks by classification EM. Each block is scored without its own molecules,
+and the platform's gene factors come from the blocks outside the group. A group counts only if it is rich in genes that
+no mixture of the types explains, which tells a missing type from a boundary or from diffusion.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtrc, expit
+
+from .blocks import Blocks
+from .profiles import Floats, mixture, normalised, scores
+
+_STARTS = 3
+_ROUNDS = 7
+_FEWEST_BLOCKS = 4
+_FEWEST_GENES = 2
+_LEAST_SURPRISE = 5.0
+_NEIGHBOUR_BONUS = 3.0
+_ENTRY_COST = 2.5
+# A type that the reference lacks spends more molecules than the average type on genes that are rare in all of them.
+_FLATTENING = 0.7
+
+
+class Group(NamedTuple):
+    """Blocks that share a profile of their own."""
+
+    members: NDArray[np.bool_]
+    profile: Floats
+    """On the reference's platform, so that it stands beside the types."""
+    gain: float
+    """The nats per molecule by which its own profile beats the best type."""
+    genes: NDArray[np.intp]
+    """The genes that it is significantly rich in, most significant first."""
+    enrichment: Floats
+    """Their counts over those of the best mixture of types."""
+
+
+def find_groups(blocks: Blocks, profiles: Floats, depth_weight: float, least_gain: float) -> list[Group]:
+    """Return the groups that gain at least `least_gain` and resemble no type much more than they do the average."""
+    if len(blocks.places) < 10 * _FEWEST_BLOCKS:
+        return []
+    search = _Search(blocks, profiles, depth_weight)
+    groups: list[Group] = []
+    tried = np.zeros(len(blocks.places), bool)
+    for _ in range(_STARTS):
+        worst = np.argsort(np.where(tried, np.inf, -search.misfit), kind="stable")[: max(12, len(tried) // 60)]
+        tried[worst] = True
+        if (group := search.grow(worst)) is None:
+            break
+        tried |= group.members
+        kinship = (np.log(profiles / profiles.mean(axis=0)) @ group.profile).max()
+        repeated = any((group.members & other.members).sum() > group.members.sum() / 3 for other in groups)
+        if group.gain >= least_gain and kinship < 0.4 * group.gain and not repeated:
+            groups.append(group)
+    return groups
+
+
+class _Search:
+    def __init__(self, blocks: Blocks, profiles: Floats, depth_weight: float) -> None:
+        self.counts, self.profiles, self.depth_weight = blocks.counts, profiles, depth_weight
+        self.depths, self.neighbours = blocks.depths(), blocks.neighbours()
+        self.totals = self.counts.T @ np.ones(len(self.depths), np.float32)
+        self.known = scores(self.counts, np.log(profiles))
+        self.types = self.known.argmax(axis=1)
+
+        excess = _FLATTENING * (self.counts @ np.log(profiles.mean(axis=0))) - self.known.max(axis=1)
+        excess -= self.depths * np.median(excess / self.depths)
+        self.misfit = (excess + self.neighbours @ excess) / np.sqrt(
+            self.depths + self.neighbours.power(2) @ self.depths
+        )
+
+    def grow(self, start: NDArray[np.intp]) -> Group | None:
+        members = np.zeros(len(self.depths), bool)
+        members[start] = True
+        for step in range(_ROUNDS):
+            group, gains, surprise = self._fit(members)
+            if step >= 1 and not len(group.genes):
+                return None
+            belief = expit(gains)
+            for _ in range(3):
+                belief = expit(gains + _NEIGHBOUR_BONUS * (self.neighbours @ belief) - _ENTRY_COST)
+            members = belief > 0.5
+            if not _FEWEST_BLOCKS <= members.sum() <= len(members) - _FEWEST_BLOCKS:
+                return None
+        return group if len(group.genes) >= _FEWEST_GENES and surprise >= _LEAST_SURPRISE else None
+
+    def _fit(self, members: NDArray[np.bool_]) -> tuple[Group, Floats, float]:
+        """Return the group of these blocks, every block's gain from joining it, and its genes' total surprise."""
+        counts, depths, profiles = self.counts, self.depths, self.profiles
+        inside = counts.T @ members.astype(np.float32)
+        outside, size = np.maximum(self.totals - inside, 0), float(depths[members].sum())
+        molecules = np.bincount(self.types[~members], depths[~members], len(profiles))
+        expected_outside = molecules.astype(np.float32) @ profiles
+        factors = (outside + 1) / (expected_outside + 1)
+        scales = profiles @ factors
+        blend = (mixture(profiles * factors / scales[:, None], inside / size) / scales) @ profiles
+        base = blend * factors
+        prior = max(len(base), 100)
+
+        per_block = np.diff(counts.indptr)
+        own = counts.data * np.repeat(members, per_block)
+        genes = counts.indices
+        others = (outside[genes] + 1 - (counts.data - own)) / (outside[genes] + 1)
+        ratios = np.log(np.maximum(inside[genes] - own, 0) / (base[genes] * np.maximum(others, 1e-6)) + prior)
+        novelty = np.add.reduceat(counts.data * ratios, counts.indptr[:-1]) - depths * np.log(
+            size - depths * members + prior
+        )
+
+        means = (molecules + 3 * depths.mean()) / (np.bincount(self.types[~members], minlength=len(profiles)) + 3)
+        known = self.known - depths[:, None] * np.log(scales) + self._depth_scores(means)
+        gains = novelty + counts @ np.log(blend) + self._depth_scores(depths[members].mean())[:, 0] - known.max(axis=1)
+
+        expected = base * size
+        rich = np.flatnonzero((inside >= 3) & (inside > 2 * expected))
+        # Given a gene's total, its share inside the group does not depend on the platform.
+        share = expected[rich] / (expected[rich] + (expected_outside * factors)[rich])
+        tail = bdtrc(np.rint(inside[rich]).astype(int) - 1, np.rint(self.totals[rich]).astype(int), share.astype(float))
+        surprise = -np.log(len(base) * tail + 1e-300)
+        rich = rich[np.argsort(-surprise, kind="stable")[: (surprise > 0).sum()]]
+        profile = normalised((inside + prior * base) / factors)
+        group = Group(members, profile, float(gains[members].sum() / size), rich, inside[rich] / expected[rich])
+        return group, gains, float(surprise[surprise > 0].sum())
+
+    def _depth_scores(self, means: Floats) -> Floats:
+        return self.depth_weight * (self.depths[:, None] * np.log(means) - means)

@@ -5,6 +5,7 @@ from ._landscapes import landscape_integral as landscape_integral
 from ._landscapes import landscape_means as landscape_means
 from ._landscapes import landscape_profile as landscape_profile
 from ._landscapes import landscapes as landscapes
+from ._study import cohort_table as cohort_table
 from ._topact import confidence as confidence
 from ._topact import spots as spots
 from ._topact import unknown_groups as unknown_groups

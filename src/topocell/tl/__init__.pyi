@@ -8,6 +8,9 @@ from ._cytometry import tops as tops
 from ._cytometry import tsne_kmeans as tsne_kmeans
 from ._cytometry import xshift as xshift
 from ._cytometry import xshift_layout as xshift_layout
+from ._evaluation import check_reference as check_reference
+from ._evaluation import fixed_bins as fixed_bins
+from ._evaluation import score_labels as score_labels
 from ._landscapes import barcode as barcode
 from ._landscapes import join_landscapes as join_landscapes
 from ._landscapes import landscape_loop as landscape_loop
@@ -16,6 +19,13 @@ from ._landscapes import landscape_subsample as landscape_subsample
 from ._landscapes import landscape_test as landscape_test
 from ._landscapes import mph_landscape as mph_landscape
 from ._landscapes import persistence as persistence
+from ._study import cells as cells
+from ._study import cohort_landscapes as cohort_landscapes
+from ._study import compare_groups as compare_groups
+from ._study import nearest_distance as nearest_distance
+from ._study import patch_counts as patch_counts
+from ._study import patches as patches
+from ._study import ring_profile as ring_profile
 from ._topact import Classifier as Classifier
 from ._topact import relabel as relabel
 from ._topact import topact as topact

@@ -32,4 +32,4 @@ _CONTROL_PATTERN = (
 def is_control(names: Any) -> NDArray[np.bool_]:
     """Tell which feature names (a sequence of text or bytes) start like a vendor's control probe or unused codeword."""
     texts = names if isinstance(names, pa.Array) else pa.array(list(names), pa.string())
-    return pc.match_substring_regex(texts, _CONTROL_PATTERN).to_numpy(zero_copy_only=False)
+    return pc.match_substring_regex(texts, _CONTROL_PATTERN).fill_null(False).to_numpy(zero_copy_only=False)

@@ -72,6 +72,8 @@ def _enter_strip(
     horizon = 0.0
     for diagonal in range(start, stop):
         horizon = max(horizon, horizons[diagonal])
+    if horizon == 0:
+        return lines, largest
     lines, settled = narrow(lines, (start + 1 - n_radii) * spacing, (stop - n_radii) * spacing, horizon)
     largest = largest.copy()
     for bar in range(len(settled)):
@@ -110,10 +112,11 @@ def _sweep(
                 continue
             offset = diagonal + 1 - n_radii
             first, last = max(0, -offset), min(n_radii, n_values - offset) - 1
-            births, deaths, _ = bars(strip[0], degree, offset * spacing, horizons[diagonal])
             largest = strip[1].copy()
-            for bar in range(len(births)):
-                _offer_bar(largest, times, spacing, first, last, births[bar], deaths[bar])
+            if degree == 0 or len(strip[0].edges):
+                births, deaths, _ = bars(strip[0], degree, offset * spacing, horizons[diagonal])
+                for bar in range(len(births)):
+                    _offer_bar(largest, times, spacing, first, last, births[bar], deaths[bar])
             for column in range(first, last + 1):
                 row = column + offset
                 for k in range(n_landscapes):

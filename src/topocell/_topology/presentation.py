@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy.spatial import cKDTree
 
 from .columns import add, empty_column, join, move_to_pool, pivot, toggle
 from .jit import inner, kernel
@@ -35,7 +35,7 @@ def codensity(xy: np.ndarray, n_neighbors: int) -> np.ndarray:
     """Return the sum of the distances from each point to its nearest others; infinite if there are too few."""
     if len(xy) <= n_neighbors:
         return np.full(len(xy), np.inf)
-    return KDTree(xy, balanced_tree=False).query(xy, n_neighbors + 1)[0].sum(axis=1)
+    return cKDTree(xy, balanced_tree=False, compact_nodes=False).query(xy, n_neighbors + 1)[0].sum(axis=1)
 
 
 def presentation(xy: np.ndarray, values: np.ndarray, max_edge: float = np.inf, degree: int = 1) -> Presentation:

@@ -84,9 +84,9 @@ def compute(
 
     for_each_cloud(fill, "Landscapes")
 
-    table, n_points = clouds.table, np.array([len(xy) for xy in clouds.points])
-    if keys.N_POINTS not in table or (table[keys.N_POINTS].to_numpy() != n_points).any():
-        table = table.assign(**{keys.N_POINTS: n_points})
+    table = clouds.table
+    if not clouds.counted:
+        table = table.assign(**{keys.N_POINTS: [len(xy) for xy in clouds.points]})
     options = {
         "n_neighbors": int(n_neighbors),
         "max_edge": None if longest == np.inf else longest,

@@ -52,7 +52,7 @@ def describe(
             put(name, values.take(rows, allow_fill=True), "obs")
     columns[keys.N_POINTS] = np.array([len(rows) for rows in members])
     names = ["_".join(map(str, name)) for name in zip(*parts, strict=True)] or ["all"]
-    return pd.DataFrame(columns, index=unique_names(names))
+    return pd.DataFrame(columns, index=unique_names(names), copy=False)
 
 
 def _constant_rows(values: Any, row_sets: Sequence[np.ndarray]) -> np.ndarray | None:

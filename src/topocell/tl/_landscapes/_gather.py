@@ -24,6 +24,7 @@ class Clouds:
     table: pd.DataFrame  # one row a cloud, with unique names as its index
     values: Sequence[np.ndarray] | None = None  # the second parameter, if it is not codensity
     outlines: Sequence[str] | None = None  # each cloud's region as WKT
+    counted: bool = False  # the table has the right n_points; adding a column is slow beside a small cloud
 
 
 def gather(
@@ -68,6 +69,7 @@ def gather(
         describe(obs, groupby, groups, shapes, group_rows, pools, members),
         values,
         None if shapes is None else list(shapes.geometry.to_wkt(rounding_precision=-1)) * len(group_rows),
+        counted=True,
     )
     return clouds, {
         "cell_type": cell_type,

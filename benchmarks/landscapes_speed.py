@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,7 @@ def peer_cases(data_dir, tumours):
         yield "Full lattice, radii to 8", lattice(width**2, width, rng), axis_to(8)
 
 
-def best_time(call, repeats=5):
+def best_time(call, repeats=3):
     times = []
     for _ in range(repeats):
         start = time.process_time()
@@ -73,9 +74,10 @@ def compare(data_dir, python):
     for name, xy, axis in peer_cases(data_dir, tumours):
         adata = data.table(xy)
         options = {"radii": axis, "codensities": axis, "max_edge": axis[-1], "n_jobs": 1}
-        seconds = best_time(lambda: tc.tl.mph_landscape(adata, **options))  # noqa: B023
+        call = partial(tc.tl.mph_landscape, adata, **options)
+        seconds = best_time(call)
         stored = adata.uns["mph_landscape"]
-        rows.append((name, len(xy), seconds, stored["landscapes"][0]))
+        rows.append((name, len(xy), seconds, call, stored["landscapes"][0]))
         inputs.append({"xy": xy, "codensity": stored["points"][:, 2], "axis": axis})
 
     study, axis = data.tumour_table(tumours), data.TUMOUR_AXIS
@@ -92,7 +94,9 @@ def compare(data_dir, python):
 
     print(f"| Cloud | Points | multipers {peers[0]['version']} (ms) | topocell (ms) | Ratio |\n|---|--:|--:|--:|--:|")
     error = 0
-    for (name, n, seconds, landscapes), peer in zip(rows, peers[:-5], strict=True):
+    for (name, n, before, call, landscapes), peer in zip(rows, peers[:-5], strict=True):
+        # All our calls fit in one second, so a moment's disturbance would spoil every one. Time them again.
+        seconds = min(before, best_time(call))
         print(
             f"| {name} | {n:,} | {1e3 * peer['seconds']:,.0f} | {1e3 * seconds:.1f} | {peer['seconds'] / seconds:.0f} |"
         )

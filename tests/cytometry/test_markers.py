@@ -72,6 +72,15 @@ def test_the_panel_recovers_a_gate():
     assert result["table"]["f1"][2] > 0.97 > result["table"]["f1"][1]
 
 
+def test_the_best_single_marker_is_dropped_for_a_better_pair():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 4000))
+    adata = anndata.AnnData(np.column_stack([a + b + 0.5 * noise, a, b]))
+    adata.obs["stem"] = (a > 0.5) & (b > 0.5)
+    tc.tl.marker_panel(adata, "stem", True)
+    assert sorted(adata.uns["marker_panel"]["panel"]) == ["1", "2"]
+    assert list(adata.uns["marker_panel"]["table"]["dropped"]) == ["", "0", ""]
+
+
 def test_the_panel_scores_noise_as_noise():
     adata = anndata.AnnData(np.random.default_rng(0).normal(size=(400, 30)))
     adata.obs["label"] = np.arange(400) % 20

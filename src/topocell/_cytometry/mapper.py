@@ -112,7 +112,7 @@ def _spanning_tree(points: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, n
             parents[i] = point if bits[i] < gaps[i] else parents[i]
             gaps[i] = min(gaps[i], bits[i])
         for i in range(n):
-            following = min(following, ((np.int64(gaps[i]) & 0x7FFFFFFF) << 32) | i)
+            following = min(following, ((gaps[i] & 0x7FFFFFFF) << 32) | i)
         point = following & 0xFFFFFFFF
     heights[0], bits[0] = 0, widest
     return parents, heights, distances[0]

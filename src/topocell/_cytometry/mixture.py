@@ -16,7 +16,9 @@ _PRIOR_EVENTS = 50.0
 # ... and its mere existence has a price in log probability, so that no chance clump pays for itself.
 _COMPONENT_PRICE = 5.0
 # This share of the noise is added to every variance, or zero counts and clipped values would count as populations.
-_VARIANCE_FLOOR = 0.1
+_VARIANCE_FLOOR = 0.07
+# At 1, cutting a flat stretch of density in two would gain exactly what the labels cost, and chance would decide.
+_LABEL_WEIGHT = 1.15
 # Events are assigned with Student's t, because Gaussian tails hand a large population's outliers to its neighbours.
 _DEGREES_OF_FREEDOM = 10.0
 _MERGE_CANDIDATES = 8
@@ -88,7 +90,7 @@ def evidence(components: Components, volume: float) -> np.ndarray:
     # The price of the mean: its standard error's volume, among that of all events.
     place = (log_determinants - d * np.log((_PRIOR_EVENTS + n) * n) - d) / 2 - volume
     # The Dirichlet process prior on the labels. Paying for them keeps one hump in one piece, however many events.
-    return shape + place + gammaln(n) - _COMPONENT_PRICE
+    return shape + place + _LABEL_WEIGHT * gammaln(n) - _COMPONENT_PRICE
 
 
 def _volume(components: Components) -> float:

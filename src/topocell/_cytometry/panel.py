@@ -1,5 +1,6 @@
 """The few markers on which a rectangular gate recovers a population."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,9 @@ class _Search:
             distinct = np.unique(column).astype(np.float64)
             # Cuts lie between values: at quantiles of the population and of all events, and evenly over the range.
             near = np.r_[np.quantile(column[wanted], quantiles), np.quantile(column, quantiles[::2])]
-            places = np.searchsorted(distinct, np.r_[near, np.linspace(distinct[0], distinct[-1], _CUTS // 2)])
+            places: np.ndarray = np.searchsorted(
+                distinct, np.r_[near, np.linspace(distinct[0], distinct[-1], _CUTS // 2)]
+            )
             places = np.unique(np.r_[places, np.searchsorted(distinct, column[wanted].max(), "right")])
             places = places[(places > 0) & (places < len(distinct))]
             self.cuts.append((distinct[places - 1] + distinct[places]) / 2)
@@ -72,14 +75,19 @@ class _Search:
     def grow(self, size: int) -> list[dict[int, tuple[float, float]]]:
         """Return the gates of 1, 2, ... markers, as bounds on the values."""
         gate: Gate = {}
-        gates = []
+        found = []
         for _ in range(size):
             rows = self.inside(gate)
             trials = {m: self.best_range(m, rows) for m in range(len(self.cuts)) if m not in gate}
             shortlist = sorted(trials, key=lambda m: -trials[m][0])[:_SHORTLIST]
-            gate = max((self.refine({**gate, m: trials[m][1]}) for m in shortlist), key=lambda pair: pair[0])[1]
-            gates.append({marker: self.bounds(marker, gate) for marker in gate})
-        return gates
+            found.append(max((self.refine({**gate, m: trials[m][1]}) for m in shortlist), key=itemgetter(0)))
+            gate = found[-1][1]
+        # And back, since the best single marker need not be one of the best pair.
+        for smaller in reversed(range(size - 1)):
+            gate = found[smaller + 1][1]
+            reduced = (self.refine({m: gate[m] for m in gate if m != dropped}) for dropped in gate)
+            found[smaller] = max(found[smaller], *reduced, key=itemgetter(0))
+        return [{marker: self.bounds(marker, gate) for marker in gate} for _, gate in found]
 
     def bounds(self, marker: int, gate: Gate) -> tuple[float, float]:
         """Put each bound midway between the population and the nearest events that it shuts out."""

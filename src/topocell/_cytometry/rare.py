@@ -17,10 +17,11 @@ _COMMON_EVENTS = 50_000  # Enough to describe the common populations; the rare o
 _CELLS, _EVENTS_PER_CELL = 200, 10
 _MISFIT_SHARE, _MISFIT_EVENTS, _MISFIT_CELLS = 0.02, 10_000, 40
 _AGREED_GROUPS = 300
+_FRAGMENT_STABILITY, _FRAGMENT_VALLEY = 1 / 3, 0.5
 
 
 class Populations(NamedTuple):
-    """Labels from the highest score to the lowest, and what describes each population."""
+    """Each event's label and stability, then what describes each population."""
 
     labels: np.ndarray
     event_stability: np.ndarray
@@ -97,15 +98,6 @@ def consensus(events: np.ndarray, runs: list[np.ndarray]) -> np.ndarray:
     return _simplify(events, _simplify(events, labels))
 
 
-def _dissolve_small(events: np.ndarray, labels: np.ndarray, min_size: int) -> np.ndarray:
-    sizes = np.bincount(labels)
-    stray = (sizes < min(min_size, sizes.max()))[labels]
-    if stray.any():
-        labels[~stray] = compact(labels[~stray])
-        labels[stray] = assign(events[stray], estimate(events[~stray], labels[~stray]))[0]
-    return labels
-
-
 def _stability(labels: np.ndarray, runs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return each population's mean Jaccard index with its best match, and how often each event is in that match."""
     jaccard, held = np.zeros(labels.max() + 1), np.zeros(len(labels), np.float32)
@@ -131,6 +123,31 @@ def _valleys(events: np.ndarray, labels: np.ndarray, components: Components, riv
     return depths
 
 
+def _describe(events: np.ndarray, labels: np.ndarray, runs: list[np.ndarray]) -> Populations:
+    components = estimate(events, labels)
+    sizes, apart = components.sizes, separations(components)
+    # Distinct from what is more common: a rare population is no less so for having a rarer sibling.
+    rivals = (sizes >= sizes[:, None]) | (sizes == sizes.max())[:, None]
+    np.fill_diagonal(rivals, len(sizes) == 1)
+    apart[~rivals] = np.inf
+    distinctness, rival = apart.min(axis=1), apart.argmin(axis=1)
+    valley = _valleys(events, labels, components, rival)
+    stability, event_stability = _stability(labels, runs)
+    score = np.log10(len(events) / sizes) * (valley - np.expm1(-(distinctness**2) / 8)) / 2 * stability
+    return Populations(labels, event_stability, distinctness, rival, valley, stability, score)
+
+
+def _without_fragments(events: np.ndarray, found: Populations, min_size: int) -> np.ndarray:
+    """Hand out the events of groups that are too small, or that neither recur in the runs nor lie beyond a valley."""
+    sizes = np.bincount(found.labels)
+    fragments = (sizes < min_size) | ((found.stability < _FRAGMENT_STABILITY) & (found.valley < _FRAGMENT_VALLEY))
+    fragments[sizes.argmax()] = False
+    labels, stray = found.labels.copy(), fragments[found.labels]
+    labels[~stray] = compact(labels[~stray])
+    labels[stray] = assign(events[stray], estimate(events[~stray], labels[~stray]))[0]
+    return labels
+
+
 def find_populations(
     values: np.ndarray, *, n_runs: int, min_size: int, rng: np.random.Generator, n_jobs: int | None
 ) -> Populations:
@@ -146,27 +163,10 @@ def find_populations(
         events /= scale.astype(np.float32)
         seeds = np.random.default_rng(rng.integers(2**63)).spawn(n_runs)
         runs = thread_map(lambda seed: search(events, seed), seeds, n_jobs=n_jobs, description="Populations")
-        labels = _dissolve_small(events, consensus(events, runs), min_size)
-        components = estimate(events, labels)
-        apart = separations(components)
+        found = _describe(events, consensus(events, runs), runs)
+        found = _describe(events, _without_fragments(events, found, min_size), runs)
 
-    # Distinct from what is more common: a rare population is no less so for having a rarer sibling.
-    sizes = components.sizes
-    rivals = (sizes >= sizes[:, None]) | (sizes == sizes.max())[:, None]
-    np.fill_diagonal(rivals, len(sizes) == 1)
-    apart[~rivals] = np.inf
-    distinctness, rival = apart.min(axis=1), apart.argmin(axis=1)
-    valley = _valleys(events, labels, components, rival)
-    stability, event_stability = _stability(labels, runs)
-    score = np.log10(len(values) / sizes) * (valley - np.expm1(-(distinctness**2) / 8)) / 2 * stability
-    order = np.argsort(-score, kind="stable")
+    order = np.argsort(-found.score, kind="stable")
     rank = np.argsort(order)
-    return Populations(
-        rank[labels],
-        event_stability,
-        distinctness[order],
-        rank[rival][order],
-        valley[order],
-        stability[order],
-        score[order],
-    )
+    ranked = Populations(rank[found.labels], found.event_stability, *(column[order] for column in found[2:]))
+    return ranked._replace(nearest=rank[ranked.nearest])

@@ -26,7 +26,7 @@ def _take_signal(flat: np.ndarray, floor: np.ndarray, signal: np.ndarray, sums: 
             above = max(value, low) - low + (value - value)  # NaN unless the value is finite, so the sums show it.
             out[i] = above
             sums[i] += above
-        count += negatives
+        count += int(negatives)
     return count
 
 

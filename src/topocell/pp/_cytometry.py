@@ -13,7 +13,7 @@ from .._checks import check_positive, examples
 from .._cytometry import channels
 from .._keys import cytometry as keys
 from .._log import logger
-from ..get._cytometry._events import channel_names, check_adata, float_type, marker_columns, matrix
+from ..get._cytometry._events import channel_names, float_type, marker_columns, matrix
 
 _FLOW_COFACTOR, _MASS_COFACTOR = 150.0, 5.0
 _BLOCK = 2**16
@@ -189,6 +189,8 @@ def _transformed(adata: AnnData, values: Any, layer: str | None) -> str:
     samples = adata.uns.get(keys.SOURCE, {}).get("samples")
     if samples is not None and len(files := _present(adata, samples).query("transformed")["file"]):
         return f"the keywords of {examples(files)} say that they are transformed"
+    if channels.declared_transformed(adata.uns.get("meta", {})):  # From readfcs.
+        return "the file's keywords say that it is transformed"
     columns = marker_columns(adata, None)
     if channels.looks_transformed(values if len(columns) == adata.n_vars else values[:, columns]):
         return "no marker has a value above 12, as after an arcsinh or logicle transformation"
@@ -213,7 +215,6 @@ def _matrices(
     adata: AnnData, spillover: pd.DataFrame | None, force: bool
 ) -> tuple[dict[str, tuple[np.ndarray, pd.DataFrame]], list[str]]:
     """Return the rows and matrix of each sample to compensate, and the samples that need none."""
-    check_adata(adata)
     if spillover is not None and not isinstance(spillover, pd.DataFrame):
         raise TypeError(f"spillover must be a DataFrame labelled with channel names, got {type(spillover).__name__}.")
     source = adata.uns.get(keys.SOURCE, {})
@@ -272,7 +273,7 @@ def _detector(adata: AnnData, values: np.ndarray, in_obs: dict[str, np.ndarray],
         if found:
             return values[:, found[0]]
     if title in adata.obs:
-        return in_obs.setdefault(title, adata.obs[title].to_numpy(float, copy=True))
+        return in_obs.setdefault(title, np.array(adata.obs[title], float))
     raise ValueError(
         f"The spillover matrix needs the channel {name!r}, but adata has only {examples(channel_names(adata), 30)}. "
         "Compensate before dropping channels."

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ def matrix(adata: AnnData, layer: str | None) -> Any:
     """Return X or a layer as an array or a sparse matrix in memory."""
     check_adata(adata)
     if layer is not None:
-        check_key("layer", layer, [name for name in adata.layers if name is not None], "adata.layers")
+        check_key("layer", layer, [name for name in cast(Any, adata.layers) if name is not None], "adata.layers")
     values = adata.X if layer is None else adata.layers[layer]
     if values is None:
         raise ValueError("adata.X is None. Pass layer= with the layer that holds the marker values.")
@@ -127,7 +127,7 @@ def members(adata: AnnData, key: str, group: Any, parameter: str = "groupby") ->
 
 def clustered_markers(adata: AnnData, key: str, markers: Sequence[str] | None) -> Sequence[str] | None:
     """Describe a clustering by the markers that made it, unless others are asked for."""
-    entry = adata.uns.get(key)
+    entry: Any = adata.uns.get(key)
     if markers is not None or not hasattr(entry, "get") or not adata.var_names.is_unique:
         return markers
     return [name for name in entry.get("params", {}).get("markers", []) if name in adata.var_names] or None
@@ -139,5 +139,5 @@ def event_values(adata: AnnData, name: str, layer: str | None, parameter: str) -
     if name not in adata.obs:
         return marker_values(adata, layer, [name])[0][:, 0]
     if adata.obs[name].dtype.kind in "iufb":
-        return adata.obs[name].to_numpy(float, na_value=np.nan)
+        return pd.Series(adata.obs[name]).to_numpy(float, na_value=np.nan)
     return groups(adata, name, parameter)

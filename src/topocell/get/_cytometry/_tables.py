@@ -1,6 +1,7 @@
 """Populations and Mapper nodes as DataFrames."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,7 +91,7 @@ def mapper_nodes(
     """
     nodes = keys.read(adata.uns, key, "mapper")["nodes"].reset_index(drop=True).rename_axis("node")
     check_key("key", key, adata.obsm, "adata.obsm")
-    membership = adata.obsm[key]
+    membership: Any = adata.obsm[key]
     nodes["size"] = np.asarray(membership.sum(axis=0)).ravel()
     averages = [nodes]
     for name in [values] if isinstance(values, str) else values:

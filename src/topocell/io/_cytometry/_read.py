@@ -72,9 +72,8 @@ def read_cytometry(
     if dataset is not None:
         check_integer("dataset", dataset, 0)
     files = _name_files(path)
-    samples = [
-        read_file(file, dataset=dataset, decimal=decimal) for file in progress(files.values(), description="Files")
-    ]
+    listed = progress(files.values(), description="Files") if len(files) > 1 else files.values()
+    samples = [read_file(file, dataset=dataset, decimal=decimal) for file in listed]
     positions = _align(samples, [_marker_positions(sample, markers, obs_columns) for sample in samples])
     sizes = [len(sample.columns[0]) for sample in samples]
     if not sum(sizes):

@@ -1,6 +1,6 @@
 """Events and graph nodes in the plane, coloured by a marker or a label."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from ...get._cytometry import mapper_nodes
 from ...get._cytometry._events import event_values, groups, members
 from .._common import axes, finish, plain, side_legend
 
-Values = np.ndarray | pd.Categorical
+Values: TypeAlias = np.ndarray | pd.Categorical
 _MAX_LEGEND = 48
 
 
@@ -71,10 +71,11 @@ def _scatter(
 ) -> None:
     """Draw points with the highest values, or the rarest labels, on top."""
     style: dict[str, Any] = {"linewidths": 0, "zorder": 2, "rasterized": len(points) > 20_000}
+    x, y, areas = points[:, 0], points[:, 1], np.asarray(sizes)
     if not isinstance(values, pd.Categorical):
-        order = np.argsort(np.nan_to_num(values, nan=-np.inf), kind="stable")
-        areas = sizes if np.isscalar(sizes) else sizes[order]
-        dots = canvas.scatter(*points[order].T, s=areas, c=values[order], cmap=cmap, norm=norm, **style)
+        order: np.ndarray = np.argsort(np.nan_to_num(values, nan=-np.inf), kind="stable")
+        areas = areas[order] if areas.ndim else areas
+        dots = canvas.scatter(x[order], y[order], s=areas, c=values[order], cmap=cmap, norm=norm, **style)
         canvas.figure.colorbar(dots, ax=canvas, label=plain(title), shrink=0.6)
         return
     colors = [*group_colors(adata, color), NO_LABEL]
@@ -82,8 +83,7 @@ def _scatter(
     # One colour to a call lets matplotlib stamp a marker, which is several times faster.
     for code in [-1, *np.argsort(-counts, kind="stable")]:
         if (chosen := values.codes == code).any():
-            areas = sizes if np.isscalar(sizes) else sizes[chosen]
-            canvas.scatter(*points[chosen].T, s=areas, color=colors[code], **style)
+            canvas.scatter(x[chosen], y[chosen], s=areas[chosen] if areas.ndim else areas, color=colors[code], **style)
     if legend and len(counts) <= _MAX_LEGEND:
         side_legend(canvas, list(values.categories), colors[:-1], title)
     elif legend:
@@ -160,18 +160,20 @@ def embedding(
     points = np.asarray(adata.obsm[name], float)[:, :2]
     if points.shape[1] < 2:
         raise ValueError(f"adata.obsm[{name!r}] has one dimension, and an embedding needs two.")
-    color = color or next((key for key in adata.obs if keys.tsne(key) == name), None)
+    color = color or next((key for key in map(str, adata.obs.columns) if keys.tsne(key) == name), None)
     placed = np.isfinite(points).all(axis=1)
-    points, area = points[placed], size or float(np.clip(60_000 / max(placed.sum(), 1), 0.5, 25))
+    points, area = points[placed], size or float(np.clip(60_000 / max(int(placed.sum()), 1), 0.5, 25))
     if color is None and group is not None:
         raise ValueError(f"group={group!r} needs color=, the column of adata.obs that has this label.")
     values = None if color is None else _values(adata, color, group, layer)[placed]
     canvas = _canvas(ax)
     if values is None or color is None:
-        canvas.scatter(*points.T, s=area, color="0.4", linewidths=0, rasterized=True)
+        canvas.scatter(points[:, 0], points[:, 1], s=area, color="0.4", linewidths=0, rasterized=True)
     elif group is not None:
-        canvas.scatter(*points[values == 0].T, s=area, color=NO_LABEL, linewidths=0, rasterized=True)
-        canvas.scatter(*points[values == 1].T, s=2 * area, color="tab:red", linewidths=0)
+        canvas.scatter(
+            points[values == 0, 0], points[values == 0, 1], s=area, color=NO_LABEL, linewidths=0, rasterized=True
+        )
+        canvas.scatter(points[values == 1, 0], points[values == 1, 1], s=2 * area, color="tab:red", linewidths=0)
         side_legend(canvas, [group, "other"], ["tab:red", NO_LABEL], color)
     else:
         _scatter(canvas, adata, points, values, color, sizes=area, cmap=cmap, title=color)
@@ -331,7 +333,7 @@ def mapper(
     values = sizes if by_size else _by_node(adata.obsm[key], _values(adata, color, group, layer))
     edges = entry["edges"][shown[entry["edges"]["source"]] & shown[entry["edges"]["target"]]]
     canvas = _canvas(ax)
-    if adata.obsm[keys.lens(key)].shape[1] == 1:  # The axes have different units.
+    if np.asarray(adata.obsm[keys.lens(key)]).shape[1] == 1:  # The axes have different units.
         canvas.set_aspect("auto")
     crowding = min(1, (300 / shown.sum()) ** 0.5)
     points = _graph(canvas, {"nodes": entry["nodes"], "edges": edges}, colors="0.7", linewidths=max(crowding, 0.3))

@@ -108,6 +108,9 @@ def populations(
     height = min(1, 10 / len(sizes))
     scale_bar = heat.inset_axes((1 + 1.95 * unit, 1 - height, 0.12 * unit, height))
     heat.figure.colorbar(image, cax=scale_bar, label=title if layer is None else f"{title} ({plain(layer)})")
+    if ax is None:  # Insets shrink with their parent, so the layout takes a few rounds to make room for them.
+        for _ in range(2):
+            heat.figure.figure.draw_without_rendering()
     return finish(heat, show=show, ax=ax)
 
 
@@ -156,7 +159,7 @@ def marker_correlation(
     correlation, names = entry["correlation"][np.ix_(order, order)], [entry["markers"][j] for j in order]
     side = min(20, max(5.2, 1.5 + _ROW_INCHES * len(names)))
     heat = axes(ax, (side + 1, side))
-    image = heat.imshow(correlation, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
+    image = heat.imshow(correlation, aspect="auto", cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
     _label_cells(heat, names, names)
     if len(names) <= 15 if annotate is None else annotate:
         for (i, j), value in np.ndenumerate(correlation):

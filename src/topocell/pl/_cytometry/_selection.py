@@ -85,9 +85,12 @@ def marker_panel(
     curve.errorbar(table["n_markers"], table["f1"], table["f1_sd"], fmt="o-", capsize=3, label="F1", zorder=3)
     for name, style in (("precision", ":"), ("recall", "-.")):
         curve.plot(table["n_markers"], table[name], style, color="0.5", linewidth=1, label=name.capitalize())
-    labels = [f"{size}: {'+' * (size > 1)}{plain(name)}" for size, name in enumerate(table["marker"], 1)]
+    labels = [
+        plain(f"{row.n_markers}: +{row.added}" + (f"\n−{row.dropped}" if row.dropped else ""))
+        for row in table.itertuples()
+    ]
     curve.set_xticks(table["n_markers"], labels, rotation=45, ha="right", rotation_mode="anchor")
-    curve.set(xlabel="Panel size and marker added", ylabel="Cross-validated score", ylim=(0, 1.03))
+    curve.set(xlabel="Panel size and markers added", ylabel="Cross-validated score", ylim=(0, 1.03))
     curve.set_title(plain(f"{params['groupby']}: {', '.join(params['group'])}"))
     _mark(curve, len(entry["panel"]), "Chosen panel")
     return finish(curve, show=show, ax=ax)

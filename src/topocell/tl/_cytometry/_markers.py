@@ -1,6 +1,7 @@
 """Markers against each other, against clusters, and clusters against gates."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -150,8 +151,9 @@ def marker_panel(
 ) -> AnnData | None:
     """Find the smallest panel that recovers a population, and a gate on it that a sorter can apply.
 
-    Markers are added one at a time, each with a lower and an upper bound, to raise the gate's F1 as far as possible.
-    The whole search is repeated in each fold, so the scores are of events that chose neither markers nor bounds.
+    Markers are added one at a time, each with a lower and an upper bound, to raise the gate's F1 as far as possible,
+    and then removed one at a time in case that gives a better panel of some size. The whole search is repeated in each
+    fold, so the scores are of events that chose neither markers nor bounds.
 
     Parameters
     ----------
@@ -184,8 +186,8 @@ def marker_panel(
     -------
     AnnData or None
         Sets ``uns["marker_panel"]``: the chosen ``panel``; its ``gate``, a table of ``marker``, ``low`` and ``high``;
-        and the ``table`` of each size ``n_markers``, with the ``marker`` added and the cross-validated ``f1``,
-        ``f1_sd``, ``precision`` and ``recall``.
+        and the ``table`` of each size ``n_markers``, with the markers ``added`` to and ``dropped`` from the size
+        before, and the cross-validated ``f1``, ``f1_sd``, ``precision`` and ``recall``.
 
     Examples
     --------
@@ -212,11 +214,12 @@ def marker_panel(
     values, names = marker_values(adata, layer, markers)
     seed, size = seed_of(rng), min(max_markers, len(names))
     found = find_panel(values, wanted, size=size, n_folds=n_folds, rng=np.random.default_rng(seed), n_jobs=n_jobs)
-    f1 = found.f1.mean(axis=0)
+    f1, steps = found.f1.mean(axis=0), list(pairwise([{}, *found.gates]))
     table = pd.DataFrame(
         {
             "n_markers": np.arange(1, size + 1),
-            "marker": [names[j] for j in found.gates[-1]],
+            "added": [", ".join(names[j] for j in new if j not in old) for old, new in steps],
+            "dropped": [", ".join(names[j] for j in old if j not in new) for old, new in steps],
             "f1": f1,
             "f1_sd": found.f1.std(axis=0, ddof=1),
             "precision": found.precision.mean(axis=0),

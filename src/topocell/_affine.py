@@ -13,6 +13,11 @@ def scaling(factor: float, x_shift: float = 0, y_shift: float = 0) -> Matrix:
     return np.array([[factor, 0, factor * x_shift], [0, factor, factor * y_shift], [0, 0, 1]], float)
 
 
+def preceded(frames: Frames, first: Matrix) -> Frames:
+    """Return the frames of the coordinates that `first` takes to these frames' units."""
+    return {system: matrix @ first for system, matrix in frames.items()}
+
+
 def apply(matrix: Matrix, x: ArrayLike, y: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the images of points."""
     x, y = np.asarray(x, float), np.asarray(y, float)

@@ -8,7 +8,7 @@ from geopandas import GeoDataFrame
 from spatialdata import SpatialData
 from spatialdata.transformations import Affine, get_transformation
 
-from ._affine import Frames, Matrix
+from ._affine import Frames, Matrix, preceded
 from ._checks import check_key, examples
 from ._keys.topact import GRID, PIXEL_TO_UNITS, Keys
 
@@ -23,11 +23,6 @@ def frames_of(element: Any) -> Frames:
         matrix = transformation.to_affine_matrix((*_XY, "z"), (*_XY, "z"))
         frames[system] = matrix[np.ix_([0, 1, 3], [0, 1, 3])]
     return frames
-
-
-def preceded(frames: Frames, first: Matrix) -> Frames:
-    """Return the frames of the coordinates that `first` takes to these frames' units."""
-    return {system: matrix @ first for system, matrix in frames.items()}
 
 
 def transformations(frames: Frames) -> dict[str, Affine]:

@@ -23,6 +23,7 @@ _PUBLISHED_RADII = np.arange(3, 10)
 _NATS_PER_SPOT = 0.28
 _MOLECULES_PER_SPOT = (0.3, 2.5)
 _BURSTY_STRETCH = 0.15
+_MISFIT_STRETCH = 1.5
 # Molecules of a window are not quite independent, and a window's type is not quite a random draw from the slide.
 _SHARPNESS = 0.7
 _PRIOR_WEIGHT = 0.7
@@ -150,7 +151,9 @@ def make_plan(
     shared[:-1, :-1], shared[:-1, -1] = adapted.weights.T, 1
     log_prior = _PRIOR_WEIGHT * np.log(adapted.shares[: len(model.profiles)] + 0.01).astype(np.float32)
     multinomial = Multinomial(shared[model.numbers], log_prior, _SHARPNESS)
-    scale = survey.scale * (1 + _BURSTY_STRETCH * adapted.burstiness)
+    # Bursty molecules that also fit the reference poorly each tell less than the survey assumed.
+    stretch = 1 + adapted.burstiness * (_BURSTY_STRETCH + _MISFIT_STRETCH * max(0, adapted.ambient - FIRST_AMBIENT))
+    scale = min(MAX_SCALE, survey.scale * stretch)
     refinement = Refinement.of(adapted, scale) if refine else None
     return Plan(survey.slide, survey.extent, rule, windows, model, multinomial, refinement, threshold, mask), adapted
 

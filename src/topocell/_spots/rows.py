@@ -19,7 +19,7 @@ def copy_rows(source: NDArray, source_rows: NDArray[np.int64], target: NDArray, 
         )
 
 
-def copy_sparse_rows(source: csr_matrix, target: csr_matrix, target_rows: NDArray[np.uint32]) -> None:
+def copy_sparse_rows(source: csr_matrix, target: csr_matrix, target_rows: NDArray[np.int64]) -> None:
     """Copy each row into its place in a matrix whose `indptr` is already set."""
     _copy_entries(source.indptr, source.indices, source.data, target.indptr, target.indices, target.data, target_rows)
 

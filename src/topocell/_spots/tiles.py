@@ -22,6 +22,12 @@ class TileResult(NamedTuple):
     counts: SpotCounts
     """Of a box that holds the tile."""
 
+    def raster(self, values: NDArray) -> NDArray:
+        """Return the raster of `box` with a value at each wanted spot, and zero elsewhere."""
+        raster = np.zeros(self.box.shape, values.dtype)
+        raster[self.wanted] = values
+        return raster
+
     def spot_counts(self, n_genes: int) -> csr_matrix:
         """Return wanted spots × genes."""
         chosen = np.zeros(self.counts.box.shape, bool)

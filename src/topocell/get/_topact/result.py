@@ -9,7 +9,7 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from ..._affine import Frames, Matrix, apply, image_bounds
+from ..._affine import Frames, Matrix, apply, image_bounds, preceded
 from ..._checks import check_key, examples
 from ..._keys import topact as names
 from ..._keys.topact import Keys
@@ -40,7 +40,7 @@ class Result(ABC):
     @property
     def frames(self) -> Frames:
         """Where the units of the spots' centres lie."""
-        from ..._elements import frames_of, preceded
+        from ..._elements import frames_of
 
         if self.keys.raster not in getattr(self.data, "labels", {}):
             return {"global": np.eye(3)}

@@ -23,7 +23,7 @@ from ..._spots.plan import Model
 from ..._spots.profiles import informative_genes, normalised, smoothed
 from ..._spots.svm import FOLDS, Svm, train_svm
 from .genes import NAMES, Identifiers, Match, as_text, match_genes, numbered
-from .reference import read_reference
+from .reference import Reference, read_reference
 
 MULTINOMIAL, SVM = "multinomial", "svm"
 
@@ -158,38 +158,15 @@ def train_classifier(
     if isinstance(genes, str):
         raise TypeError(f"genes must be a list of gene names, got the single name {genes!r}.")
     panel = None if genes is None else {NAMES: as_text(genes)}
-    return train(
-        reference,
-        panel,
-        "genes",
-        cell_type_key=cell_type_key,
-        classifier=classifier,
-        layer=layer,
-        gene_key=gene_key,
-        n_top_genes=n_top_genes,
-        n_jobs=n_jobs,
-        rng=rng,
-    )
+    check_training(reference, classifier, n_top_genes)
+    source = read_reference(reference, cell_type_key, layer, gene_key, n_jobs)
+    return train(source, panel, "genes", classifier, n_top_genes, rng)
 
 
 def train(
-    reference: Any,
-    panel: Identifiers | None,
-    where: str,
-    *,
-    cell_type_key: str,
-    classifier: Any,
-    layer: str | None,
-    gene_key: str | None,
-    n_top_genes: int | None,
-    n_jobs: int | None,
-    rng: Any,
+    source: Reference, panel: Identifiers | None, where: str, classifier: Any, n_top_genes: int | None, rng: Any
 ) -> Classifier:
     """Train on the genes that the reference shares with a panel, which is called `where` in messages."""
-    check_classifier(classifier)
-    if n_top_genes is not None:
-        check_integer("n_top_genes", n_top_genes, 2)
-    source = read_reference(reference, cell_type_key, layer, gene_key, n_jobs)
     if panel is None and n_top_genes is None and classifier == MULTINOMIAL:
         _check_expressed(source.cell_types, source.means)
         return Classifier(source.cell_types, source.identifiers, source.means, source.detections, None)
@@ -221,14 +198,22 @@ def train(
     return Classifier(source.cell_types, identifiers, means, detections, local)
 
 
-def check_classifier(classifier: Any) -> None:
-    """Refuse what is neither a built-in classifier's name nor an estimator of probabilities."""
+def check_training(reference: Any, classifier: Any, n_top_genes: Any) -> Any:
+    """Return the classifier that will be used: a name, or an estimator of probabilities."""
+    if isinstance(reference, Classifier):
+        if classifier not in (MULTINOMIAL, reference.kind) or n_top_genes is not None:
+            raise ValueError(f"The reference is already a trained {reference.kind}. Drop classifier= and n_top_genes=.")
+        return reference.kind
     if classifier not in (MULTINOMIAL, SVM) and (
         isinstance(classifier, type) or not hasattr(classifier, "predict_proba")
     ):
         raise ValueError(
-            f"classifier must be 'multinomial', 'svm' or a scikit-learn estimator with predict_proba, got {classifier!r}."
+            "classifier must be 'multinomial', 'svm' or a scikit-learn estimator with predict_proba, "
+            f"got {classifier!r}."
         )
+    if n_top_genes is not None:
+        check_integer("n_top_genes", n_top_genes, 2)
+    return classifier
 
 
 def model_for(classifier: Classifier, slide: Identifiers, where: str) -> tuple[Model, Match]:
@@ -244,8 +229,8 @@ def model_for(classifier: Classifier, slide: Identifiers, where: str) -> tuple[M
 
     if (missing := 1 - float((normalised(classifier._means) @ measured).mean())) > 0.1:
         message = (
-            f"The {classifier.kind} classifier was trained on {(~measured).sum():,} genes that {where} lacks, which hold "
-            f"{missing:.0%} of the reference's counts. Train it with genes= set to the slide's genes."
+            f"The {classifier.kind} classifier was trained on {(~measured).sum():,} genes that {where} lacks, "
+            f"which hold {missing:.0%} of the reference's counts. Train it with genes= set to the slide's genes."
         )
         if missing > 0.5:
             raise ValueError(message)

@@ -1,5 +1,6 @@
 """Classifying the tiles on threads, straight into the arrays of one table."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,16 +13,17 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from ..._keys import topact as names
-from ..._keys.topact import Keys
-from ..._parallel import thread_count, thread_map
+from ..._parallel import thread_map
 from ..._spots.grid import Box
 from ..._spots.labelling import Labels
 from ..._spots.rows import copy_rows, copy_sparse_rows
 from ..._spots.tiles import TileResult, classify_tile, wanted_spots
 from ...get._topact.columns import label_columns, raster_values, text_index
 from .limits import check_spots
+from .masks import EMPTY_MASK
 from .planning import Job
-from .tables import link, result_uns
+from .record import Run
+from .tables import annotate_bins, link, result_uns
 
 Pieces = list[tuple[Box, NDArray]]
 
@@ -55,104 +57,110 @@ class Rows(NamedTuple):
         copy_rows(tile.confidence, spots, self.confidence, rows)
 
 
-def tile_size(job: Job, n_jobs: int | None) -> int:
-    """Return a size at which padding costs little, the threads get equal shares and a tile is small beside the result."""
-    plan, threads = job.plan, thread_count(n_jobs)
+def keep_in_memory(data: Any, run: Run) -> None:
+    """Classify, and only then change `data`."""
+    source, job, keys = run.source, run.jobs[0], run.keys
+    types: Pieces = []
+    if source.table is None:
+        spots: Pieces = []
+        table, elements = _classify_points(run, types, spots, lambda: _rasters(run, types, spots))
+        labels, annotate = table.obs[keys.label].cat.codes.to_numpy(), lambda: None
+        elements[keys.label] = table
+    else:
+        rows = Rows.unassigned(source.table.n_obs, job)
+        for section in run.jobs:
+            _classify_bins(section, run, rows, types)
+        labels, annotate = rows.labels.label, partial(annotate_bins, source, keys, run.record, *rows)
+        if isinstance(data, AnnData):
+            return annotate()
+        # Sections that overlap have no common raster.
+        elements = _rasters(run, types, None) if len(run.jobs) == 1 else {}
+
+    from .elements import replace_result, types_table
+
+    if elements:
+        elements[keys.types] = types_table(keys, run.record, np.bincount(labels, minlength=job.plan.n_types))
+    return replace_result(data, keys, elements, annotate)
+
+
+def _rasters(run: Run, types: Pieces, spots: Pieces | None) -> dict[str, Any]:
+    """Return lazy rasters of lists of pieces, which may still be filling."""
+    from .elements import labels_element, lazy_raster
+
+    extent, frames, dtype = run.jobs[0].extent, run.raster_frames, np.min_scalar_type(run.jobs[0].plan.n_types)
+    rasters = {run.keys.raster: labels_element(lazy_raster(types, extent, dtype), frames)}
+    if spots is not None:
+        rasters[run.keys.spots] = labels_element(lazy_raster(spots, extent, np.uint32), frames, many_ids=True)
+    return rasters
+
+
+def _tiles(job: Job, run: Run) -> list[Box]:
+    """Return equal tiles, large beside their padding, but small beside the result and enough for all threads."""
+    plan, longer = job.plan, max(job.extent.shape)
     bytes_per_spot = plan.n_types * (4 * len(plan.windows.radii) + 20) + 60
-    largest = min(np.sqrt(_TILE_BYTES / bytes_per_spot), np.sqrt(job.survey.area / (4 * max(2, threads))))
-    return even_tiles(job.extent, max(largest, 96, 4 * plan.padding))
+    largest = np.sqrt(min(_TILE_BYTES / bytes_per_spot, job.survey.area / (4 * max(2, run.n_jobs))))
+    return job.tiles(run.tile_size or -(-longer // int(np.ceil(longer / max(largest, 96, 4 * plan.padding)))))
 
 
-def even_tiles(extent: Box, largest: float) -> int:
-    """Return the tile size, at most `largest`, that cuts the longer side into equal parts."""
-    return -(-max(extent.shape) // int(np.ceil(max(extent.shape) / largest)))
+def _type_raster(tile: TileResult, n_types: int) -> tuple[Box, NDArray]:
+    return tile.box, tile.raster(raster_values(tile.labels.label, n_types))
 
 
-def type_raster(tile: TileResult, n_types: int) -> tuple[Box, NDArray]:
-    """Return a tile's piece of the raster of types."""
-    values = raster_values(tile.labels.label, n_types)
-    raster = np.zeros(tile.box.shape, values.dtype)
-    raster[tile.wanted] = values
-    return tile.box, raster
-
-
-def classify_bins(job: Job, rows: Rows, size: int, n_jobs: int | None) -> Pieces:
-    """Fill in one section's rows of a table of bins, and return the pieces of its raster of types."""
+def _classify_bins(job: Job, run: Run, rows: Rows, types: Pieces) -> None:
+    """Fill in one section's rows of a table of bins, and the pieces of its raster of types."""
     bins = job.bins
     assert bins is not None
 
-    def classify(box: Box) -> tuple[Box, NDArray] | None:
-        if (tile := classify_tile(job.plan, box)) is None:
-            return None
-        spots, numbers, _ = bins.entries(tile.box)
-        kept = tile.wanted.ravel()[spots]
-        rows.fill(numbers[kept].astype(np.int64), tile, (np.cumsum(tile.wanted) - 1)[spots[kept]])
-        return type_raster(tile, job.plan.n_types)
+    def classify(box: Box) -> None:
+        if (tile := classify_tile(job.plan, box)) is not None:
+            spots, numbers, _ = bins.entries(tile.box)
+            kept = tile.wanted.ravel()[spots]
+            rows.fill(numbers[kept].astype(np.int64), tile, (np.cumsum(tile.wanted) - 1)[spots[kept]])
+            types.append(_type_raster(tile, job.plan.n_types))
 
-    pieces = thread_map(classify, job.tiles(size), n_jobs=n_jobs, description="Classifying")
-    return [piece for piece in pieces if piece is not None]
+    thread_map(classify, _tiles(job, run), n_jobs=run.n_jobs, description="Classifying")
 
 
-def classify_points(
-    job: Job, keys: Keys, record: dict[str, Any], var: pd.DataFrame, size: int, n_jobs: int | None
-) -> tuple[AnnData, Pieces, Pieces]:
-    """Return the table of spots in raster order, and the pieces of the rasters of spot ids and of types."""
-    plan, boxes = job.plan, job.tiles(size)
-    if plan.mask is not None:
-        check_spots(
-            job.extent.area / 4,
-            record[names.GRID][names.SPOT_SIZE],
-            plan.n_types * len(plan.windows.radii),
-            in_memory=True,
-        )
-    masks = thread_map(partial(wanted_spots, plan), boxes, n_jobs=n_jobs, description="Masking")
+def _classify_points(run: Run, types: Pieces, spots: Pieces, meanwhile: Callable[[], Any]) -> tuple[AnnData, Any]:
+    """Return the table of spots in raster order and the value of `meanwhile`, and fill the pieces of the rasters."""
+    job, keys, n_genes = run.jobs[0], run.keys, len(run.var)
+    plan, boxes = job.plan, _tiles(job, run)
+    masks = thread_map(partial(wanted_spots, plan), boxes, n_jobs=run.n_jobs, description="Masking")
     firsts, n_spots = _first_rows(boxes, masks)
     if not n_spots:
-        raise ValueError("The mask holds no spot of the slide. Check that both are in the same coordinate system.")
-    check_spots(n_spots, record[names.GRID][names.SPOT_SIZE], plan.n_types * len(plan.windows.radii), in_memory=True)
+        raise ValueError(EMPTY_MASK)
+    check_spots(n_spots, job.spot_size, plan.n_types * len(plan.windows.radii), in_memory=True)
     rows, centres = Rows.unassigned(n_spots, job), np.empty((n_spots, 2))
     lengths, ids = np.zeros(n_spots + 1, np.int64), np.arange(1, n_spots + 1, dtype=np.uint32)
+    counts: list[tuple[csr_matrix, NDArray[np.int64]]] = []
 
-    def classify(number: int) -> tuple[NDArray[np.uint32], csr_matrix, tuple[Box, NDArray], tuple[Box, NDArray]] | None:
-        box, wanted = boxes[number], masks[number]
-        if (tile := classify_tile(plan, box, wanted)) is None:
-            return None
-        spot_ids = ((np.cumsum(wanted, axis=1) + firsts[number][:, None]) * wanted).astype(np.uint32)
-        places = spot_ids[wanted].astype(np.int64) - 1
-        rows.fill(places, tile, np.arange(len(places)))
-        counts = tile.spot_counts(len(var))
-        lengths[places + 1] = np.diff(counts.indptr)
-        centres[places, 0], centres[places, 1] = job.centres(tile)
-        return spot_ids, counts, (box, spot_ids), type_raster(tile, plan.n_types)
+    def classify(box: Box, wanted: NDArray[np.bool_], first_rows: NDArray[np.int64]) -> None:
+        if (tile := classify_tile(plan, box, wanted)) is not None:
+            places = (np.cumsum(wanted, axis=1) + (first_rows[:, None] - 1))[wanted]
+            rows.fill(places, tile, np.arange(len(places)))
+            centres[places, 0], centres[places, 1] = job.centres(tile)
+            own = tile.spot_counts(n_genes)
+            lengths[places + 1] = np.diff(own.indptr)
+            counts.append((own, places))
+            types.append(_type_raster(tile, plan.n_types))
+            spots.append((tile.box, tile.raster(ids[places])))
 
-    # The spots' names are made beside the tiles, where they cost no time of their own.
-    tasks = [
-        lambda: text_index(pa.array(ids).cast(pa.large_string())),
-        *(partial(classify, number) for number in range(len(boxes))),
-    ]
-    index, *done = thread_map(lambda task: task(), tasks, n_jobs=n_jobs, description="Classifying")
-    done = [tile for tile in done if tile is not None]
+    # What cannot be split runs beside the tiles, where it costs no time of its own.
+    tasks: list[Callable[[], Any]] = [meanwhile, lambda: text_index(pa.array(ids).cast(pa.large_string()))]
+    tasks[1:1] = [partial(classify, *tile) for tile in zip(boxes, masks, firsts, strict=True)]
+    other, *_, index = thread_map(lambda task: task(), tasks, n_jobs=run.n_jobs, description="Classifying")
 
     np.cumsum(lengths, out=lengths)
-    starts = lengths.astype(np.int32 if lengths[-1] < 2**31 else np.int64)
-    matrix = csr_matrix((n_spots, len(var)), dtype=np.float32)
-    matrix.indptr, matrix.indices, matrix.data = (
-        starts,
-        np.empty(starts[-1], starts.dtype),
-        np.empty(starts[-1], np.float32),
-    )
-    thread_map(
-        lambda tile: copy_sparse_rows(tile[1], matrix, tile[0][tile[0] > 0] - 1),
-        done,
-        n_jobs=n_jobs,
-        description="Gathering counts",
-    )
+    matrix = csr_matrix((n_spots, n_genes), dtype=np.float32)
+    matrix.indptr = lengths.astype(np.int32 if lengths[-1] < 2**31 else np.int64)
+    matrix.indices, matrix.data = np.empty(lengths[-1], matrix.indptr.dtype), np.empty(lengths[-1], np.float32)
+    thread_map(lambda own: copy_sparse_rows(own[0], matrix, own[1]), counts, n_jobs=run.n_jobs, description="Gathering")
 
-    columns = label_columns(keys, list(record[names.CELL_TYPES]), rows.labels) | {names.SPOT_ID: ids}
-    table = AnnData(matrix, pd.DataFrame(columns, index=index, copy=False), var, result_uns(keys, record))
+    columns = label_columns(keys, list(run.record[names.CELL_TYPES]), rows.labels) | {names.SPOT_ID: ids}
+    table = AnnData(matrix, pd.DataFrame(columns, index=index, copy=False), run.var, result_uns(keys, run.record))
     table.obsm[names.SPATIAL], table.obsm[keys.confidence] = centres, rows.confidence
     link(table, keys.spots, names.SPOT_ID)
-    return table, [tile[2] for tile in done], [tile[3] for tile in done]
+    return table, other
 
 
 def _first_rows(boxes: list[Box], masks: list[NDArray[np.bool_]]) -> tuple[list[NDArray[np.int64]], int]:

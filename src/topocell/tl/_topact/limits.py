@@ -70,8 +70,8 @@ def check_extent(extent: Box, *, in_memory: bool) -> None:
 
 def _refuse(what: str, needed: float) -> None:
     raise MemoryError(
-        f"{what}, which needs about {needed / 1e9:,.1f} GB, but only {usable_memory() / 1e9:.1f} GB of memory can be used. "
-        "Pass store= to stream the result to disk, or a larger spot_size=."
+        f"{what}, which needs about {needed / 1e9:,.1f} GB, but only {usable_memory() / 1e9:.1f} GB of memory "
+        "can be used. Pass store= to stream the result to disk, or a larger spot_size=."
     )
 
 

@@ -1,16 +1,18 @@
 """Users' masks, as functions from a box of spots to the spots inside."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from ..._affine import Frames, Matrix, apply, image_bounds
+from ..._affine import Frames, Matrix, apply, image_bounds, scaling
 from ..._checks import check_key
 from ..._spots.grid import Box
 from ..._spots.slide import Slide
+
+EMPTY_MASK = "The mask covers no molecule of the slide. Check that both are in the same coordinate system."
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Mask:
         x0, x1, y0, y1 = image_bounds(np.linalg.inv(self.to_region), left, right, top, bottom)
         return Box(int(np.floor(y0)), int(np.ceil(y1)) + 1, int(np.floor(x0)), int(np.ceil(x1)) + 1).overlap(limit)
 
+    def area(self, bounds: Box) -> float:
+        """Return about how many spots of a box are inside, from a coarse grid."""
+        step = max(bounds.shape) / 200
+        coarse = replace(self, to_region=self.to_region @ scaling(step, bounds.x0 / step, bounds.y0 / step))
+        return bounds.area * float(
+            coarse(Box(0, int(bounds.shape[0] / step) + 1, 0, int(bounds.shape[1] / step) + 1)).mean()
+        )
+
     def __call__(self, box: Box) -> NDArray[np.bool_]:
         """Return the raster of the box's spots that are inside."""
         if self.region is None:
@@ -47,10 +57,8 @@ class Mask:
         inside = (row >= 0) & (row < self.region.shape[0]) & (column >= 0) & (column < self.region.shape[1])
         if inside.any():
             row, column = row[inside], column[inside]
-            pixels = self.region[row.min() : row.max() + 1, column.min() : column.max() + 1].compute(
-                scheduler="synchronous"
-            )
-            inside[inside] = pixels[row - row.min(), column - column.min()] != 0
+            (rows, row), (columns, column) = (np.unique(axis, return_inverse=True) for axis in (row, column))
+            inside[inside] = self.region[rows][:, columns].compute(scheduler="synchronous")[row, column] != 0
         return inside
 
 

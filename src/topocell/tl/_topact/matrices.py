@@ -13,7 +13,7 @@ from ..._checks import check_key
 from ..._log import logger
 
 _SAMPLED_ROWS = 64
-_ENTRIES_PER_CHUNK = 2**21
+_ENTRIES_PER_CHUNK = 2**20
 _LARGEST_LOG = 20
 _COUNTS, _LINEAR, _LOG, _SCALED = range(4)
 

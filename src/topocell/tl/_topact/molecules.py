@@ -101,7 +101,7 @@ def present_genes(parts: list[Part]) -> pa.Array:
 def join_parts(
     parts: list[Part], genes: pa.Array | None, n_genes: int, name: str, to_units: Matrix, where: str
 ) -> Section:
-    """Number the parts' genes as in `genes`, or keep their codes without it."""
+    """Join parts, numbering their genes as in `genes`, or keeping their codes without it."""
     totals, checksums = np.zeros(n_genes + 1), np.zeros(n_genes + 1, np.uint64)
     numberings: dict[int, NDArray[np.int32]] = {}
     batches = []

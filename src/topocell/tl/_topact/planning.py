@@ -16,7 +16,7 @@ from ..._spots.slide import SQUARE, Slide
 from ..._spots.tiles import TileResult
 from ..._spots.windows import Windows
 from .limits import check_extent, check_spots
-from .masks import BinMask, Mask
+from .masks import EMPTY_MASK, BinMask, Mask
 from .molecules import Section
 
 _SPARSEST_GRID = 50
@@ -51,6 +51,11 @@ class Job:
         return self.section.to_units @ scaling(self.plan.slide.spot_size)
 
     @property
+    def spot_size(self) -> float:
+        """In the element's units."""
+        return float(f"{length_factor(self.spot_to_units):.12g}")
+
+    @property
     def bins(self) -> Slide | None:
         """The rows of a table of bins, on the grid."""
         return _bins(self.section, self.plan.slide)
@@ -74,6 +79,8 @@ def plan_sections(
     sections: list[Section], model: Model, options: Options, *, in_memory: bool, threads: int, run: Mapper
 ) -> list[Job]:
     """Survey each section apart. They share only the spot size and radii, which the largest one decides."""
+    if not in_memory and len(sections) > 1:
+        raise ValueError(f"A store holds one section, but the table has {len(sections)}. Choose one with section=.")
     largest = max(sections, key=lambda section: section.totals.sum())
     unit = length_factor(largest.to_units)
     if options.spot_size is None:
@@ -134,8 +141,9 @@ def _survey(
     )
     if spacing > _SPARSEST_GRID:
         raise ValueError(
-            f"spot_size={in_units:g} is too fine for molecules that lie about {spacing * in_units:.3g} apart: the grid "
-            f"would have {section.totals.sum() * spacing**2:,.0f} spots, in memory or with store=. Pass a larger spot_size=."
+            f"spot_size={in_units:g} is too fine for molecules that lie about {spacing * in_units:.3g} apart: "
+            f"the grid would have {section.totals.sum() * spacing**2:,.0f} spots, in memory or with store=. "
+            "Pass a larger spot_size=."
         )
     squares = occupied_squares(slide, run)
     survey = survey_slide(slide, squares, spacing, model, section.totals, _survey_tile(squares, threads), run)
@@ -161,18 +169,17 @@ def _job(
         if bins is None:
             extent = mask.bounds(extent if mask.region is None else slide.bounds())
             if not extent.area:
-                raise ValueError(
-                    "The mask does not overlap the molecules. Check that both are in the same coordinate system."
-                )
+                raise ValueError(EMPTY_MASK)
             size = slide.spot_size * length_factor(section.to_units)
-            check_spots(extent.area, size, len(model.profiles) * len(windows.radii), in_memory=False)
+            check_spots(mask.area(extent), size, len(model.profiles) * len(windows.radii), in_memory=in_memory)
     check_extent(extent, in_memory=in_memory)
 
     depth = survey.shared_density * windows.areas()[-1]
     if depth < _FEWEST_MOLECULES:
         logger.warning(
-            f"The slide is shallow: the largest window holds about {depth:.1f} molecules of the shared genes, so labels "
-            "will be uncertain. " + ("Pass larger radii=." if survey.scale < MAX_SCALE else "Pass a larger spot_size=.")
+            f"The slide is shallow: the largest window holds about {depth:.1f} molecules of the shared genes, "
+            "so labels will be uncertain. "
+            + ("Pass larger radii=." if survey.scale < MAX_SCALE else "Pass a larger spot_size=.")
         )
     plan, adapted = make_plan(
         survey,

@@ -1,12 +1,15 @@
 """The record of a run: what was matched, chosen and found."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ..._affine import Matrix, length_factor, scaling
+from ..._affine import Frames, Matrix, preceded, scaling
 from ..._checks import examples
 from ..._keys import topact as names
+from ..._keys.topact import Keys
 from ..._log import logger
 from .classifier import Classifier
 from .genes import Match
@@ -14,6 +17,24 @@ from .planning import Job
 from .source import Source
 
 _LISTED_GENES = 30
+
+
+@dataclass(frozen=True)
+class Run:
+    """Everything that is settled before the tiles are classified."""
+
+    source: Source
+    jobs: list[Job]
+    keys: Keys
+    record: dict[str, Any]
+    var: pd.DataFrame
+    tile_size: int | None
+    n_jobs: int
+
+    @property
+    def raster_frames(self) -> Frames:
+        """Where the rasters lie."""
+        return preceded(self.source.frames, pixel_to_units(self.jobs[0]))
 
 
 def pixel_to_units(job: Job) -> Matrix:
@@ -54,7 +75,7 @@ def make_record(
     params: dict[str, Any],
 ) -> dict[str, Any]:
     """Return ``uns[key]``. Whatever is measured for each section is an array with one value a section."""
-    plan, spot_size = jobs[0].plan, float(f"{length_factor(jobs[0].spot_to_units):.12g}")
+    plan, spot_size = jobs[0].plan, jobs[0].spot_size
     grids = [
         {
             names.ORIGIN: np.array([job.extent.y0, job.extent.x0]),
@@ -67,9 +88,6 @@ def make_record(
         "classifier": classifier.kind,
         "spot_size": spot_size,
         "radii": np.array(plan.windows.radii),
-        "neighborhood": plan.windows.neighborhood,
-        "threshold": plan.threshold,
-        "refine": plan.refinement is not None,
     }
     record = {
         names.VERSION: names.FORMAT_VERSION,

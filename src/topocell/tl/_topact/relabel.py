@@ -1,7 +1,6 @@
 """`tl.relabel`."""
 
 from copy import deepcopy
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,26 +9,14 @@ from anndata import AnnData
 from ..._copy import copy_of
 from ..._keys import topact as names
 from ..._keys.topact import Keys
-from ..._spots.labelling import SEED_THRESHOLD, Labels, accept, multiscale_rule
+from ..._spots.labelling import Labels, accept, multiscale_rule
 from ...get._topact.columns import detail_channels, from_details, raster_values, type_colors, type_numbers
 from ...get._topact.result import holder, open_result
-from .classifier import MULTINOMIAL
+from .arguments import choose_threshold
 from .tables import set_labels
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
-
-_REFINED_THRESHOLD = 0.3
-_PUBLISHED_THRESHOLD = 0.5
-
-
-def choose_threshold(threshold: Any, refine: bool, classifier: Any) -> float:
-    """Check a threshold, or return the default."""
-    if threshold is None:
-        return _REFINED_THRESHOLD if refine else SEED_THRESHOLD if classifier == MULTINOMIAL else _PUBLISHED_THRESHOLD
-    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
-        raise ValueError(f"threshold must be a probability from 0 to 1, got {threshold!r}.")
-    return float(threshold)
 
 
 def relabel(

@@ -69,7 +69,16 @@ def measure(regions: Runs, scale: float) -> Forms:
 
 @kernel
 def _add_widths(
-    row: Ints, start: Ints, stop: Ints, region: Ints, slot: Ints, y: Floats, x: Floats, dy: Floats, dx: Floats, out: Floats
+    row: Ints,
+    start: Ints,
+    stop: Ints,
+    region: Ints,
+    slot: Ints,
+    y: Floats,
+    x: Floats,
+    dy: Floats,
+    dx: Floats,
+    out: Floats,
 ) -> None:
     """Count each region's spots along its long axis, sharing a spot between the two nearest bins."""
     last = out.shape[1] - 1

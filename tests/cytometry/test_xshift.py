@@ -11,7 +11,7 @@ import topocell as tc
 from topocell._cytometry import neighbors, xshift
 
 
-@given(st.integers(0, 999), st.integers(2, 700), st.integers(1, 11), st.integers(1, 160))
+@given(st.integers(0, 999), st.integers(2, 1200), st.integers(1, 11), st.integers(1, 160))
 def test_neighbours_are_exact_with_ties_to_the_earlier_row(seed, n, d, k):
     points = np.random.default_rng(seed).integers(0, 5, (n, d)).astype(np.float32)
     distances = cdist(points, points)
@@ -20,6 +20,13 @@ def test_neighbours_are_exact_with_ties_to_the_earlier_row(seed, n, d, k):
     found, lengths = neighbors.nearest(points, k)
     assert_array_equal(found, expected)
     assert_allclose(lengths, np.take_along_axis(distances, expected, axis=1), rtol=1e-6)
+
+
+def test_neighbours_are_exact_beyond_the_ranked_cells(monkeypatch):
+    monkeypatch.setattr(neighbors, "_CELL_SIZE", 1)
+    points = np.random.default_rng(0).integers(0, 4, (1500, 12))
+    expected = np.argsort(cdist(points[:100], points), axis=1, kind="stable")[:, :40]
+    assert_array_equal(neighbors.nearest(points, 40, queries=points[:100])[0], expected)
 
 
 @pytest.mark.parametrize(("seed", "d", "k"), [(0, 2, 5), (1, 3, 4), (2, 3, 20), (3, 6, 5), (4, 40, 8)])

@@ -19,7 +19,9 @@ EXACT_LIMIT = 100_000
 """Up to this many events the search is exact by default."""
 _BUDGET = 4096
 _BLOCK = 2048
-_LANES = 16
+_BATCH, _RANKED_CELLS = 16, 48
+_CELL_SIZE = 512
+_LANES = 32
 _NO_LIMIT = np.iinfo(np.int64).max
 
 
@@ -79,7 +81,7 @@ def as_block(points: np.ndarray) -> np.ndarray:
 def build_index(points: np.ndarray, *, exact: bool | None = None) -> Index:
     """Group single-precision points into cells."""
     n = len(points)
-    largest = max(192, int(np.sqrt(n) / 2))
+    largest = max(_CELL_SIZE, int(np.sqrt(n) / 2))
     cells, blocks, centers, radii = [], [], [], []
     pending = [np.arange(n, dtype=np.int32)]
     while pending:
@@ -104,7 +106,7 @@ def build_index(points: np.ndarray, *, exact: bool | None = None) -> Index:
     )
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, fastmath={"contract"})  # Fused multiply-adds only: equal events still tie.
 def squared_distances(point: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
     """Write the squared distances from a point to those of a block (see `as_block`) into the start of `out`."""
     d = len(point)
@@ -116,7 +118,7 @@ def squared_distances(point: np.ndarray, block: np.ndarray, out: np.ndarray) -> 
         p, q, r, s = point[j], point[j + 1], point[j + 2], point[j + 3]
         for i in range(width):
             t, u, v, w = a[i] - p, b[i] - q, c[i] - r, e[i] - s
-            out[i] += (t * t + u * u) + (v * v + w * w)
+            out[i] = out[i] + t * t + u * u + v * v + w * w
     for j in range(d - d % 4, d):
         a, p = block[j * width :], point[j]
         for i in range(width):
@@ -146,55 +148,74 @@ def select_smallest(keys: np.ndarray, count: int, k: int) -> None:
 
 
 @njit(cache=True, nogil=True)
+def _keep_nearer(bits: np.ndarray, rows: np.ndarray, keys: np.ndarray, count: int, limit: int) -> int:
+    """Append the keys below `limit` to the first `count`, and return the new count."""
+    nearest = bits[0]
+    for i in range(len(rows)):
+        nearest = min(nearest, bits[i])
+    if nearest <= limit >> 32:
+        for i in range(len(rows)):
+            key = (np.int64(bits[i]) << 32) | rows[i]
+            keys[np.uint64(count)] = key
+            count += key < limit
+    return count
+
+
+@njit(cache=True, nogil=True)
 def search(index: Index, queries: np.ndarray, k: int) -> np.ndarray:
-    """Find each query's `k` nearest events, unsorted, as keys: the squared distance's bits, then the row."""
-    n_cells, d = len(index.radii), queries.shape[1]
-    widest = 0
+    """Find each query's `k` nearest events, unsorted, as keys: the squared distance's bits, then the row.
+
+    Non-negative floats order as their bits do, so one integer comparison settles both distance and tie.
+    """
+    order, starts, offsets, columns, centers, radii, budget = index
+    n_cells, d = len(radii), queries.shape[1]
+    widest, ranked = 0, min(n_cells, _RANKED_CELLS)
     for cell in range(n_cells):
-        widest = max(widest, (index.offsets[cell + 1] - index.offsets[cell]) // d)
-    to_cell, to_event = np.empty(len(index.centers) // d, np.float32), np.empty(widest, np.float32)
-    # Non-negative floats order as their bits do, so one integer comparison settles distance and tie.
+        widest = max(widest, (offsets[cell + 1] - offsets[cell]) // d)
+    to_cell, to_event = np.empty((_BATCH, len(centers) // d), np.float32), np.empty(widest, np.float32)
     cell_bits, event_bits = to_cell.view(np.int32), to_event.view(np.int32)
-    cells, keys = np.empty(n_cells, np.int64), np.empty(2 * k + widest + 1, np.int64)
-    limit_bits = np.empty(1, np.int32)
-    limit_value = limit_bits.view(np.float32)
+    cells, keys = np.empty(n_cells, np.int64), np.empty((_BATCH, 2 * k + widest + 1), np.int64)
+    counts, limits, scanned = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
+    reaches = np.empty(_BATCH, np.float32)
+    reach_bits = reaches.view(np.int32)
     found = np.empty((len(queries), k), np.int64)
-    for query in range(len(queries)):
-        point = queries[query]
-        squared_distances(point, index.centers, to_cell)
-        for cell in range(n_cells):
-            cells[cell] = (np.int64(cell_bits[cell]) << 32) | cell
-        ranked = min(n_cells, 48)
-        select_smallest(cells, n_cells, ranked)
-        count, scanned, limit, reach = 0, 0, _NO_LIMIT, np.inf
-        for rank in range(n_cells):
-            if scanned >= index.budget and count >= k:
-                break
-            for other in range(rank + 1, ranked):
-                cells[rank], cells[other] = min(cells[rank], cells[other]), max(cells[rank], cells[other])
-            cell = cells[rank] & 0xFFFFFFFF
-            if np.sqrt(to_cell[cell]) > (index.radii[cell] + reach) * 1.0001:  # The margin covers rounding.
-                continue
-            rows = index.order[index.starts[cell] : index.starts[cell + 1]]
-            squared_distances(point, index.columns[index.offsets[cell] : index.offsets[cell + 1]], to_event)
-            scanned += len(rows)
-            nearest = event_bits[0]
-            for i in range(len(rows)):
-                nearest = min(nearest, event_bits[i])
-            if nearest > limit >> 32:
-                continue
-            for i in range(len(rows)):
-                key = (np.int64(event_bits[i]) << 32) | rows[i]
-                keys[np.uint64(count)] = key
-                count += key < limit
-            if count >= 2 * k:
-                select_smallest(keys, count, k)
-                count, limit = k, keys[k - 1]
-                limit_bits[0] = limit >> 32
-                reach = np.sqrt(limit_value[0])
-        select_smallest(keys, count, k)
-        for i in range(k):
-            found[query, i] = keys[i]
+
+    def visit(q: int, point: np.ndarray, cell: int) -> None:
+        squared_distances(point, columns[offsets[cell] : offsets[cell + 1]], to_event)
+        counts[q] = _keep_nearer(event_bits, order[starts[cell] : starts[cell + 1]], keys[q], counts[q], limits[q])
+        scanned[q] += starts[cell + 1] - starts[cell]
+        to_cell[q, cell] = np.nan  # Visited: no comparison with it holds.
+        if counts[q] >= 2 * k:
+            select_smallest(keys[q], counts[q], k)
+            counts[q], limits[q], reach_bits[q] = k, keys[q, k - 1], keys[q, k - 1] >> 32
+            reaches[q] = np.sqrt(reaches[q])
+
+    def worth(q: int, cell: int) -> bool:
+        near = to_cell[q, cell] <= (radii[cell] + reaches[q]) ** 2 * 1.0002  # The margin covers rounding.
+        return near and (scanned[q] < budget or counts[q] < k)
+
+    for first in range(0, len(queries), _BATCH):
+        batch, unfinished = queries[first : first + _BATCH], False
+        for q in range(len(batch)):  # The nearest cells first, which settles how far a neighbour can be.
+            counts[q], scanned[q], limits[q], reaches[q] = 0, 0, _NO_LIMIT, np.inf
+            squared_distances(batch[q], centers, to_cell[q])
+            for cell in range(n_cells):
+                cells[cell] = (np.int64(cell_bits[q, cell]) << 32) | cell
+            select_smallest(cells, n_cells, ranked)
+            for rank in range(ranked):
+                for other in range(rank + 1, ranked):
+                    cells[rank], cells[other] = min(cells[rank], cells[other]), max(cells[rank], cells[other])
+                if worth(q, cells[rank] & 0xFFFFFFFF):
+                    visit(q, batch[q], cells[rank] & 0xFFFFFFFF)
+            unfinished = unfinished or scanned[q] < budget or counts[q] < k
+        for cell in range(n_cells if unfinished else 0):  # The rest cell by cell, so that the batch shares each load.
+            for q in range(len(batch)):
+                if worth(q, cell):
+                    visit(q, batch[q], cell)
+        for q in range(len(batch)):
+            select_smallest(keys[q], counts[q], k)
+            for i in range(k):
+                found[first + q, i] = keys[q, i]
     return found
 
 

@@ -35,9 +35,8 @@ class _Search:
             distinct = np.unique(column).astype(np.float64)
             # Cuts lie between values: at quantiles of the population and of all events, and evenly over the range.
             near = np.r_[np.quantile(column[wanted], quantiles), np.quantile(column, quantiles[::2])]
-            places: np.ndarray = np.searchsorted(
-                distinct, np.r_[near, np.linspace(distinct[0], distinct[-1], _CUTS // 2)]
-            )
+            even = np.linspace(distinct[0], distinct[-1], _CUTS // 2)
+            places = np.searchsorted(distinct, np.concatenate([near, even]))
             places = np.unique(np.r_[places, np.searchsorted(distinct, column[wanted].max(), "right")])
             places = places[(places > 0) & (places < len(distinct))]
             self.cuts.append((distinct[places - 1] + distinct[places]) / 2)

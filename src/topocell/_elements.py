@@ -62,7 +62,7 @@ def shapes_in_units(sdata: SpatialData, shapes_key: str, frames: Frames | None) 
     shapes = sdata.shapes[shapes_key]
     geometry = shapes.geometry
     if "radius" in shapes and (geometry.geom_type == "Point").all():
-        geometry = geometry.buffer(shapes["radius"].to_numpy(), resolution=32)
+        geometry = geometry.buffer(shapes["radius"].to_numpy(), 32)
     if frames is not None:
         matrix = between(frames_of(shapes), frames, f"shapes[{shapes_key!r}]")
         if not np.allclose(matrix, np.eye(3), rtol=0, atol=1e-9):

@@ -22,9 +22,9 @@ from .unknown import Group, find_groups
 FIRST_AMBIENT = 0.1
 # Blocks that straddle two cells look this ambient even on a clean slide.
 _BOUNDARY_SHARE = 0.08
-_SELF_TRAINING = 0.5
+_SELF_TRAINING = 0.6
 _MOLECULES_PER_GENE = 10
-_DAMPING = 1.2
+_DAMPING = 0.7
 _SHALLOW = 0.2
 _MOST_BESIDE_CELLS = 0.3
 _FULL_BURSTS = 0.4

@@ -22,11 +22,10 @@ _PUBLISHED_RADII = np.arange(3, 10)
 # The paper's tissue has this much information in a spot, and so a scale of one.
 _NATS_PER_SPOT = 0.28
 _MOLECULES_PER_SPOT = (0.3, 2.5)
-_BURSTY_STRETCH = 0.15
+_BURSTY_STRETCH = 0.2
 _MISFIT_STRETCH = 1.5
-# Molecules of a window are not quite independent, and a window's type is not quite a random draw from the slide.
+# The molecules of a window are not quite independent.
 _SHARPNESS = 0.7
-_PRIOR_WEIGHT = 0.7
 
 
 class LocalClassifier(Protocol):
@@ -149,7 +148,7 @@ def make_plan(
 
     shared = np.zeros((model.profiles.shape[1] + 1, len(adapted.weights) + 1), np.float32)
     shared[:-1, :-1], shared[:-1, -1] = adapted.weights.T, 1
-    log_prior = _PRIOR_WEIGHT * np.log(adapted.shares[: len(model.profiles)] + 0.01).astype(np.float32)
+    log_prior = np.log(adapted.shares[: len(model.profiles)] + 0.01).astype(np.float32)
     multinomial = Multinomial(shared[model.numbers], log_prior, _SHARPNESS)
     # Bursty molecules that also fit the reference poorly each tell less than the survey assumed.
     stretch = 1 + adapted.burstiness * (_BURSTY_STRETCH + _MISFIT_STRETCH * max(0, adapted.ambient - FIRST_AMBIENT))

@@ -15,7 +15,7 @@ from .limits import MAX_RADII, MAX_RADIUS
 from .planning import Options
 from .source import choose_elements
 
-_REFINED_THRESHOLD = 0.3
+_REFINED_THRESHOLD = 0.2
 _PUBLISHED_THRESHOLD = 0.5
 
 

@@ -93,7 +93,7 @@ def topact(
     neighborhood
         ``"disk"``, or ``"square"`` as in the authors' program.
     threshold
-        The confidence that a label needs: by default 0.3 after refinement, and without it 0.9 for the multinomial and
+        The confidence that a label needs: by default 0.2 after refinement, and without it 0.9 for the multinomial and
         0.5 for other classifiers.
     refine
         By default on for the multinomial. `False` gives exactly the published rule.

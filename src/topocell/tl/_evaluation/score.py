@@ -16,7 +16,7 @@ from ..._spots.grid import Box
 from ...get._topact.columns import raster_values, type_numbers
 from ...get._topact.result import Result, TableResult, open_result
 from .tally import Calls, LabelScores, Tally
-from .truth import TILE, numbered_types, read_truth
+from .truth import TILE, numbered_types, pixels_of, read_truth
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -130,7 +130,7 @@ def _score_columns(obs: pd.DataFrame, truth: str, keys: Keys, rename: Mapping[An
 
 def _calls_at(result: Result, positions: NDArray[np.float64]) -> tuple[Calls, NDArray[np.bool_]]:
     """Return the result at some positions, and whether each has one. Only the tiles that hold them are read."""
-    rows, columns = result.pixels(positions)
+    rows, columns = pixels_of(positions, result.pixel_to_units)
     calls = Calls(np.zeros(len(rows), np.intp), np.zeros(len(rows), np.intp), np.full(len(rows), np.nan))
     covered = np.zeros(len(rows), bool)
     inside = np.flatnonzero((rows >= 0) & (rows < result.box.y1) & (columns >= 0) & (columns < result.box.x1))

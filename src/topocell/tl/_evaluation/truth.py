@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from ..._affine import Frames, apply
+from ..._affine import Frames, Matrix, apply
 from ..._checks import check_key, examples
 from ..._keys.evaluation import TRUE_CELLS
 from ..._keys.topact import SPATIAL
@@ -33,6 +33,12 @@ def numbered_types(column: Any) -> tuple[list[str], NDArray[np.int32]]:
     # Integer labels turn into floats as soon as one is missing.
     names = [str(int(name) if isinstance(name, float) and name.is_integer() else name) for name in labels.categories]
     return names, labels.codes.astype(np.int32) + 1
+
+
+def pixels_of(positions: NDArray[np.float64], pixel_to_units: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the rows and columns that hold positions. One on a border belongs to the later pixel."""
+    columns, rows = apply(np.linalg.inv(pixel_to_units), positions[:, 0], positions[:, 1])
+    return np.floor(rows + 1e-7).astype(np.int64), np.floor(columns + 1e-7).astype(np.int64)
 
 
 def read_truth(data: Any, truth: Any, truth_key: str, frames: Callable[[], Frames]) -> Truth:

@@ -70,7 +70,7 @@ def find_blobs(
 
 
 def _cut(peaks: Floats) -> float:
-    """Tell structures from stray cells at the widest gap among the peaks that are about half as high as a strong one."""
+    """Tell structures from stray cells at the widest gap among the peaks about half as high as a strong one."""
     strong = np.quantile(peaks, 0.5, weights=peaks**3, method="inverted_cdf")
     low, high = strong * np.array(_CUT_BETWEEN)
     levels = np.r_[low, np.sort(peaks[(peaks > low) & (peaks < high)]), high]

@@ -1,7 +1,7 @@
 """Rasters as runs of equal spots along their rows.
 
-A slide's runs take about a byte a spot, so regions are joined and split for the whole slide at once, and no cell depends
-on where a tile ends.
+A slide's runs take about a byte a spot, so regions are joined and split for the whole slide at once, and no cell
+depends on where a tile ends.
 """
 
 from collections.abc import Sequence
@@ -37,10 +37,18 @@ class Runs(NamedTuple):
         return cls(*(column[values > 0].astype(np.int32) for column in columns))
 
     @classmethod
-    def of_tiles(cls, tiles: Sequence["Runs"]) -> "Runs":
-        """Put together the runs of tiles that come row by row."""
-        runs = cls(*map(np.concatenate, zip(*tiles, strict=True)))
-        return runs.take(np.argsort(runs.row, kind="stable")).fused()
+    def of_tiles(cls, tiles: Sequence[tuple["Runs", Floats]]) -> tuple["Runs", Floats]:
+        """Put together the runs of tiles that come row by row, each with a number for each run."""
+        runs, numbers = zip(*tiles, strict=True)
+        joined = cls(*map(np.concatenate, zip(*runs, strict=True)))
+        order = np.argsort(joined.row, kind="stable")
+        return joined.take(order), np.concatenate(numbers)[order]
+
+    def sums(self, raster: NDArray, box: Box) -> Floats:
+        """Return the sum over each run of the raster of a box that holds them all."""
+        offsets = (self.row - box.y0).astype(np.int64) * box.shape[1] - box.x0
+        ends = np.column_stack([offsets + self.start, offsets + self.stop]).ravel()
+        return np.add.reduceat(np.append(raster, 0.0), ends)[::2]
 
     def take(self, which: NDArray | slice) -> "Runs":
         """Return some of the runs."""
@@ -82,7 +90,7 @@ class Runs(NamedTuple):
         return np.repeat(values, np.diff(ends.ravel(), prepend=0, append=box.area)).reshape(box.shape)
 
     def regions(self) -> "Runs":
-        """Number the 4-connected regions of equal value, in the order of their first spots."""
+        """Return the 4-connected regions of equal value, numbered in the order of their first spots."""
         sets = np.arange(len(self.row), dtype=np.int32)
         return self.valued(join(*self, sets, np.zeros(len(sets), bool)))
 

@@ -10,7 +10,8 @@ from ._jit import kernel
 from .cells_runs import Floats, Ints, Runs
 
 # Areas in spots, on a slide whose scale is one.
-SMALLEST_CELL = 24
+SMALLEST_CELL = 20
+_LARGEST_SPECK = 64
 _USUAL_CELL = 400
 _LARGEST_CELL = 2500
 
@@ -19,6 +20,9 @@ _NECK = 0.78
 # The share of the ellipse with the same moments that a convex region fills. A triangle fills 0.83 and a square 0.95.
 _CONVEX = 0.9
 _FEWEST_LONE_CELLS = 3
+# On the way from the labels' threshold to the slide's mean score, specks lie below this and small cells above.
+_CONFIDENT = 0.76
+_SLIVER = 0.15  # of the type's usual area
 
 
 class Forms(NamedTuple):
@@ -93,7 +97,7 @@ def _add_widths(
 
 
 def _count_lobes(widths: Floats) -> Ints:
-    """A convex region never narrows and widens again, so each place where one does is a neck between cells."""
+    """Count the places where a region narrows and widens again, which a convex one never does."""
     before, after = np.maximum.accumulate(widths, axis=1), np.maximum.accumulate(widths[:, ::-1], axis=1)[:, ::-1]
     lesser = np.minimum(before, after)
     neck = (widths < _NECK * lesser) & (lesser > 0.5 * before[:, -1:])
@@ -104,31 +108,43 @@ def _largest_cell(scale: float) -> float:
     return _LARGEST_CELL * max(scale, 1) ** 2
 
 
-def cell_sizes(forms: Forms, types: Ints, n_types: int, scale: float) -> Sizes:
+def credible(area: Floats, score: Floats, threshold: float, scale: float, usual_area: Floats | float = 0) -> NDArray:
+    """Tell cells from specks of noise, given the regions' summed scores. A small region must be a confident one."""
+    mean = score.sum() / max(area.sum(), 1)
+    confident = score >= area * min(mean, threshold + _CONFIDENT * (mean - threshold))
+    large = area >= np.maximum(_LARGEST_SPECK * scale**2, _SLIVER * usual_area)
+    return large | (confident & (area >= SMALLEST_CELL * scale**2))
+
+
+def cell_sizes(forms: Forms, types: Ints, trusted: NDArray[np.bool_], n_types: int, scale: float) -> Sizes:
     """Learn the sizes from the cells that lie alone or in short chains. A type with too few takes the slide's."""
     each = forms.area / forms.lobes
-    clear = (forms.convex | (forms.lobes > 1)) & (each >= SMALLEST_CELL * scale**2) & (each <= _largest_cell(scale))
-    lone = clear & (forms.lobes == 1)
-    usual = _size_of(each[lone if lone.sum() >= 20 else clear]) if clear.any() else (_USUAL_CELL * scale**2, 0.3)
-    sizes = np.tile(usual, (n_types, 1))
-    # A much larger round region is a structure, such as a glomerulus.
-    clear &= each <= 4 * usual[0]
+    clear = trusted & (forms.convex | (forms.lobes > 1)) & (each <= _largest_cell(scale))
+
+    def examples(among: NDArray[np.bool_], fewest: int) -> Floats:
+        lone = among & (forms.lobes == 1)
+        return each[lone] if lone.sum() >= fewest else np.repeat(each[among], forms.lobes[among])
+
+    usual, usual_spread = _size_of(examples(clear, 20)) if clear.any() else (_USUAL_CELL * scale**2, 0.3)
+    areas, spreads = np.full(n_types, usual), np.full(n_types, usual_spread)
     for number in range(n_types):
-        own = each[clear & (types == number)]
+        # A much larger round region is a structure, such as a glomerulus.
+        own = examples(clear & (types == number) & (each <= 4 * usual), _FEWEST_LONE_CELLS)
         if len(own) >= _FEWEST_LONE_CELLS:
             area, spread = _size_of(own)
-            # The mean of the two estimates, each weighted by its precision. Types differ by about a quarter.
-            noise = 1.6 * max(spread, usual[1] / np.sqrt(len(own))) ** 2 / len(own)
-            differ = max(0.25**2, np.log(area / usual[0]) ** 2 - noise)
-            trust = differ / (differ + 4 * noise)
-            sizes[number] = area**trust * usual[0] ** (1 - trust), trust * spread + (1 - trust) * usual[1]
-    return Sizes(sizes[:, 0], np.clip(np.exp(2.2 * sizes[:, 1]), 1.55, 3))
+            # The type's own estimate counts as far as it differs from the slide's by more than chance.
+            noise = 1.6 * (len(own) * spread**2 + 4 * usual_spread**2) / (len(own) + 4) / len(own)
+            trust = 1 - 4 * noise / max(np.log(area / usual) ** 2, 5 * noise, 1e-9)
+            areas[number] = area**trust * usual ** (1 - trust)
+            spreads[number] = trust * spread + (1 - trust) * usual_spread
+    return Sizes(areas, np.clip(np.exp(2.2 * spreads), 1.55, 3))
 
 
 def _size_of(areas: Floats) -> tuple[float, float]:
-    """Return the typical area and the spread of its logarithm. Weighting by width keeps specks from deciding."""
-    low, middle, high = np.log(np.quantile(areas, [0.2, 0.5, 0.7], weights=np.sqrt(areas), method="inverted_cdf"))
-    # Clumps widen only the upper side, and specks only the lower.
+    """Return the median area and the spread of its logarithm, without fragments."""
+    rough = np.quantile(areas, 0.5, weights=np.sqrt(areas), method="inverted_cdf")
+    low, middle, high = np.quantile(np.log(areas[areas >= 0.2 * rough]), [0.2, 0.5, 0.7])
+    # Clumps widen only the upper side, and fragments only the lower.
     return float(np.exp(middle)), float(min((middle - low) / 0.84, (high - middle) / 0.52))
 
 

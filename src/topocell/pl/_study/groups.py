@@ -75,7 +75,7 @@ def compare_groups(
             panel.boxplot([units], positions=[place], widths=0.6, showfliers=False, manage_ticks=False, **box)
             strips = [(rows.loc[rows[groupby] == group, value].astype(float), {"s": 7, "alpha": 0.4, "linewidths": 0})]
             if grouping.sample_key is not None or len(units) <= 30:
-                strips = strips[: grouping.sample_key is not None] + [(units, {"s": 32, "edgecolors": "black"})]
+                strips = [*(strips if grouping.sample_key else []), (units, {"s": 32, "edgecolors": "black"})]
             for heights, dots in strips:
                 across = place + jitter.uniform(-0.2, 0.2, len(heights))
                 panel.scatter(

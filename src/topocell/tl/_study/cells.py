@@ -19,7 +19,7 @@ from ..._log import logger
 from ..._parallel import thread_count, thread_map
 from ..._spots.cells_outline import outlines
 from ..._spots.cells_runs import Runs, majority
-from ..._spots.cells_sizes import SMALLEST_CELL, Sizes, cell_sizes, cells_in, measure
+from ..._spots.cells_sizes import SMALLEST_CELL, Sizes, cell_sizes, cells_in, credible, measure
 from ..._spots.cells_split import split
 from ..._spots.grid import Box, paste
 from ...get._study import rasters
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 _SMOOTHING = 2  # spots, at a scale of one
-_SMALLEST_SHARE = 0.12  # of the type's usual area
 _FEWEST_MOLECULES = 0.5  # of those that the smallest cell holds at the slide's usual depth
 _CELLS_IN_A_BATCH = 2048
 
@@ -68,8 +67,8 @@ def cells(
         The usual area of a cell in the element's units squared: one number, or a dict for some types. By default it
         is learnt for each type from the cells that lie alone.
     min_area
-        Smaller regions are left out. By default what the slide's depth can resolve, and at least 12% of the type's
-        usual area.
+        Smaller regions are left out. By default those that the slide's depth cannot resolve are, and small ones with a
+        low confidence.
     min_counts
         Cells with fewer molecules are left out. By default half of what the smallest resolvable cell should hold.
     smooth
@@ -94,7 +93,7 @@ def cells(
     ``obsm["spatial"]``
         The centroids, in the element's units.
     ``uns["cells"]``, ``uns["cell_type_colors"]``
-        The `params`, and the called `cell_types` with the `cell_area` and `min_area` of each.
+        The `params`, and the called `cell_types` with the `cell_area` of each.
 
     Without any cell the table is empty and there are no outlines.
 
@@ -126,18 +125,19 @@ def cells(
 
     tiles = result.occupied(rasters.tile_size(result))
     read = partial(_tile_runs, result, int(smooth))
-    labels = Runs.of_tiles(thread_map(read, tiles, n_jobs=threads, description="Reading labels"))
+    labels, run_scores = Runs.of_tiles(thread_map(read, tiles, n_jobs=threads, description="Reading labels"))
     regions = labels.regions()
-    types, forms = regions.lookup(labels.value) - 1, measure(regions, scale)
-    learnt = cell_sizes(forms, types, len(result.cell_types), scale)
+    types, region_scores = regions.lookup(labels.value) - 1, np.bincount(regions.value, run_scores)
+    regions = regions.fused()
+    forms = measure(regions, scale)
+    is_cell = partial(credible, forms.area, region_scores, result.record[topact.PARAMS]["threshold"], scale)
+    learnt = cell_sizes(forms, types, is_cell(), len(result.cell_types), scale)
     sizes = Sizes(np.where(np.isnan(given), learnt.area, given), np.where(np.isnan(given), learnt.largest, 1.5))
-    smallest = np.maximum(np.minimum(SMALLEST_CELL * scale**2, sizes.area / 2), _SMALLEST_SHARE * sizes.area)
-    if min_area is not None:
-        smallest[:] = min_area / spot_area
-    regions = regions.take((np.isin(types, chosen) & (forms.area >= smallest[types]))[regions.value])
+    wanted = is_cell(sizes.area[types]) if min_area is None else forms.area * spot_area >= min_area
+    regions = regions.take((wanted & np.isin(types, chosen))[regions.value])
     runs = split(regions, cells_in(forms, sizes.area[types], sizes.largest[types]))
     type_of_cell = types[_region_of_cells(runs, regions)]
-    del labels, regions
+    del labels, run_scores, regions
 
     counts, scores = _sum_spots(result, runs, tiles, len(type_of_cell), threads)
     totals, areas = np.asarray(counts.sum(axis=1)).ravel(), runs.areas()
@@ -160,7 +160,6 @@ def cells(
             origin(slide) | {"min_area": min_area, "min_counts": min_counts, "smooth": int(smooth)},
             cell_types=called,
             cell_area=sizes.area[chosen] * spot_area,
-            min_area=smallest[chosen] * spot_area,
         ),
         f"{keys.CELL_TYPE}_colors": np.array(result.colors, object)[result.numbers_of(list(found.categories))],
     }
@@ -194,14 +193,16 @@ def _given_areas(result: Result, cell_area: Any, spot_area: float) -> NDArray[np
     return areas
 
 
-def _tile_runs(result: Result, smooth: int, tile: Box) -> Runs:
+def _tile_runs(result: Result, smooth: int, tile: Box) -> tuple[Runs, NDArray[np.float64]]:
+    """Return a tile's runs of types, and the sum of each one's scores."""
     padded = tile.pad(smooth)
     box = padded.overlap(result.box)
     labels = result.raster("label", box)
     if smooth:
         smoothed = majority(paste([(box, labels)], padded, np.uint16), smooth, len(result.cell_types))
         labels = smoothed * result.raster("tissue", tile)
-    return Runs.of(labels, tile)
+    runs = Runs.of(labels, tile)
+    return runs, runs.sums(result.raster("score", tile), tile)
 
 
 def _region_of_cells(cells: Runs, regions: Runs) -> NDArray[np.integer]:

@@ -150,7 +150,7 @@ def _compare(first: pd.Series, second: pd.Series, by_sample: bool, test: str, al
     orders = 2 ** min(len(a), 60) if paired else math.comb(min(len(a), 60) + min(len(b), 60), min(len(a), 60))
     if 2 / orders > alpha:
         notes.append(
-            f"Too few samples for a rank or permutation test to succeed: with {counted}, p is at least {2 / orders:.2g}."
+            f"Too few samples for a rank or permutation test to succeed: with {counted}, p ≥ {2 / orders:.2g}."
             + (" The t-test's p rests wholly on normality." if test == "t" and varies else "")
         )
     return row | {"note": " ".join(notes)}

@@ -135,7 +135,7 @@ def _coordinates(cells: AnnData, name: str) -> NDArray[np.float64]:
 
 
 def _elements_of(cells: AnnData) -> NDArray[np.intp]:
-    """Number the elements that a table's rows annotate, which are separate sections."""
+    """Return the number of the element that each row annotates. Elements are separate sections."""
     column = cells.uns.get("spatialdata_attrs", {}).get("region_key")
     return pd.factorize(cells.obs[column])[0] if column in cells.obs else np.zeros(cells.n_obs, np.intp)
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _BINS_ACROSS_A_PATCH = 24
 _MOST_BINS = 16_000_000
 _FEWEST_SPOTS_ACROSS = 4
-_SMALLEST_STRUCTURE = 4  # of the smallest cells
+_SMALLEST_STRUCTURE = 5  # of the smallest cells
 
 
 def patches(

@@ -19,8 +19,10 @@ from .store import editable_patch_table, install, origin, record
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
+_PSEUDOCOUNT = 100  # spots at a scale of one, which is a small cell
+
 Signal = tuple[rasters.Reader, Box, Matrix, int]
-"""What reads a raster that is NaN where there is nothing to measure, its extent, its place and the size of its tiles."""
+"""What reads a raster (NaN where there is nothing to measure), its extent, its place and the size of its tiles."""
 
 
 def ring_profile(
@@ -32,7 +34,8 @@ def ring_profile(
     regions: str = keys.PATCHES,
     core: float = 0.4,
     n_bins: int = 16,
-    max_ratio: float = 10,
+    pseudocount: float | None = None,
+    max_ratio: float = 100,
     key: str = topact.DEFAULT,
     section: Any = None,
     key_added: str = keys.RING,
@@ -41,13 +44,13 @@ def ring_profile(
 ) -> "SpatialData | None":
     r"""Check whether a cell type or a stain forms a ring around the centre of each patch.
 
-    The signal :math:`s` is an image channel, or 1 at the tissue's spots of a type and 0 at its others. With :math:`d`
-    the distance from the centroid of a patch of area :math:`A`, its ring ratio is
+    The signal is an image channel, or 1 at the tissue's spots of a type and 0 at its others. Let :math:`C` be its sum
+    over a central disc, and :math:`E` what that sum would be at the mean of the whole patch. The ring ratio is
 
-    .. math:: \frac{\text{mean of } s \text{ in the patch}}
-        {\text{mean of } s \text{ where } d \le \text{core} \cdot \sqrt{A / \pi}}.
+    .. math:: \frac{E + k}{C + k},
 
-    It is about 1 for a scattered signal, and higher for a ring.
+    which is the whole mean over the central mean if the pseudocount :math:`k` is zero. It is about 1 for a scattered or
+    scarce signal, higher for a ring, and lower for a central clump.
 
     Parameters
     ----------
@@ -63,6 +66,8 @@ def ring_profile(
         The radius of the centre, as a share of the radius of a disc as large as the patch.
     n_bins
         The number of equally wide annuli in the profile, which reaches that radius of the largest patch.
+    pseudocount
+        By default zero for a channel, and for a type the spots of one small cell, so that a lone cell is no ring.
     max_ratio
         Higher ratios are set to this, so that an empty centre gives a finite one.
     key, section
@@ -79,7 +84,7 @@ def ring_profile(
     `None`, or the copy. ``tables["patches_table"]``, named after `regions`, gets
 
     ``obs["ring_ratio"]``
-        The ratio, or NaN for a patch without any signal.
+        The ratio, or NaN where there is nothing to measure.
     ``obsm["ring_profile"]``
         The mean signal in each annulus, within the patch.
     ``uns["ring"]``
@@ -92,7 +97,7 @@ def ring_profile(
     >>> tc.tl.topact(sdata, tc.datasets.made_up_profiles())
     >>> tc.tl.patches(sdata, around="PODS", size=150)
     >>> tc.tl.ring_profile(sdata, cell_type="IMMUNE")
-    >>> bool(sdata.tables["patches_table"].obs["ring_ratio"].iloc[0] > 2)
+    >>> bool(sdata.tables["patches_table"].obs["ring_ratio"].iloc[0] > 1.5)
     True
     """
     if (cell_type is None) == (channel is None):
@@ -102,6 +107,8 @@ def ring_profile(
         raise ValueError(f"core is a share of the patch's radius, below 1; got {core!r}.")
     check_integer("n_bins", n_bins)
     check_positive("max_ratio", max_ratio)
+    if pseudocount not in (None, 0):
+        check_positive("pseudocount", pseudocount)
     if key_added != keys.valid(key_added) or key_added in (keys.PATCHES, keys.COUNTS):
         raise ValueError(f"key_added={key_added!r} cannot name a ring check. Choose another plain name.")
     slide = Section(sdata, key, section)
@@ -112,6 +119,8 @@ def ring_profile(
         read, extent, to_units, size = _channel_signal(slide, regions, image, channel)
     else:
         read, extent, to_units, size = _type_signal(slide, cell_types)
+    if pseudocount is None:
+        pseudocount = 0 if cell_types is None else _PSEUDOCOUNT * slide.scale**2
 
     x, y, area = table.obs[[keys.X, keys.Y, keys.AREA]].to_numpy().T
     radius = np.sqrt(area / np.pi)
@@ -134,13 +143,16 @@ def ring_profile(
         raise ValueError(f"Channel {channel!r} has negative values, so its ratios mean nothing. Use raw intensities.")
     with np.errstate(divide="ignore", invalid="ignore"):
         means = signal / pixels
-        ratio = np.minimum(signal[:, :-1].sum(axis=1) / pixels[:, :-1].sum(axis=1) / means[:, -1], max_ratio)
+        expected = signal[:, :-1].sum(axis=1) / pixels[:, :-1].sum(axis=1) * pixels[:, -1]
+        ratio = np.minimum((expected + pseudocount) / (signal[:, -1] + pseudocount), max_ratio)
+    ratio[pixels[:, -1] == 0] = np.nan
     if blank := np.count_nonzero(np.isnan(ratio)):
-        logger.info(f"{blank:,} of the {len(ratio):,} patches have no signal, so their ring ratio is NaN.")
+        logger.info(f"{blank:,} of the {len(ratio):,} patches have nothing to measure, so their ring ratio is NaN.")
 
     table.obs[keys.ring_ratio(key_added)] = ratio
     table.obsm[keys.ring_profile(key_added)] = means[:, :n_bins]
     params = {"cell_type": cell_types, "channel": channel, "image": image, "core": core, "max_ratio": max_ratio}
+    params["pseudocount"] = pseudocount
     table.uns[key_added] = record(origin(slide) | params, **{keys.RADIUS: width * (np.arange(n_bins) + 0.5)})
     return install(sdata, copy=copy, tables={name: table})
 

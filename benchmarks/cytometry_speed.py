@@ -1,5 +1,6 @@
 """Time the cytometry tools beside their peers, and at up to a million events.
 
+python benchmarks/cytometry_speed.py tops
 python benchmarks/cytometry_speed.py peers      # needs kmapper
 python benchmarks/cytometry_speed.py scale 1000000
 """
@@ -33,11 +34,7 @@ def warm_up():
         tool(small)
 
 
-def peers():
-    import kmapper
-    from sklearn.cluster import DBSCAN, AgglomerativeClustering
-    from sklearn.neighbors import NearestNeighbors
-
+def tops():
     values = cytometry_data.marrow()[0]
     for dtype in (np.float32, np.float64):
         adata = anndata.AnnData(values.astype(dtype))
@@ -49,6 +46,15 @@ def peers():
     print(f"TopS's peak memory, result included: {tracemalloc.get_traced_memory()[1] / adata.X.nbytes:.2f} matrices")
     tracemalloc.stop()
 
+
+def peers():
+    import kmapper
+    from sklearn.cluster import DBSCAN, AgglomerativeClustering
+    from sklearn.neighbors import NearestNeighbors
+    from sklearn.preprocessing import normalize
+
+    adata = anndata.AnnData(cytometry_data.marrow()[0].astype(float))
+    tc.tl.tops(adata)
     for layer in (None, "tops"):
         points = adata.to_df(layer).to_numpy()
         units = points / np.linalg.norm(points, axis=1, keepdims=True)
@@ -64,14 +70,16 @@ def peers():
     print(f"Mapper with its lens: {best_time(lambda: tc.tl.mapper(adata), 2):.3g} s")
     lens = adata.obsm["X_mapper_lens"]
     ours = best_time(lambda: tc.tl.mapper(adata, lens=lens), 5)
-    # KeplerMapper has no first-gap rule, so it gets two fixed-height forms of single linkage.
+    # KeplerMapper has no first-gap rule, so it gets two fixed-height forms of single linkage. Correlation is undefined
+    # for the fully clipped events, so it gets the equivalent Euclidean distance between centred unit vectors.
+    units = normalize(adata.X - adata.X.mean(axis=1, keepdims=True))
     for clusterer in (
-        AgglomerativeClustering(None, metric="correlation", linkage="single", distance_threshold=0.05),
-        DBSCAN(eps=0.05, min_samples=1, metric="correlation"),
+        AgglomerativeClustering(None, linkage="single", distance_threshold=0.3),
+        DBSCAN(eps=0.3, min_samples=1),
     ):
         cover = kmapper.Cover(n_cubes=51, perc_overlap=0.5)
         start = time.perf_counter()
-        kmapper.KeplerMapper().map(lens, adata.X, cover=cover, clusterer=clusterer)
+        kmapper.KeplerMapper().map(lens, units, cover=cover, clusterer=clusterer)
         report("Mapper, lens given", ours, f"KeplerMapper, {type(clusterer).__name__}", time.perf_counter() - start)
     print(f"rare_populations: {best_time(lambda: tc.tl.rare_populations(adata), 2):.3g} s")
 
@@ -93,10 +101,12 @@ def scale(n_events, platform):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=["peers", "scale"])
+    parser.add_argument("benchmark", choices=["tops", "peers", "scale"])
     parser.add_argument("n_events", type=int, nargs="?", default=1_000_000)
     parser.add_argument("--platform", choices=["mass", "flow"], default="mass")
     arguments = parser.parse_args()
     logger.setLevel(logging.WARNING)
     warm_up()
-    peers() if arguments.benchmark == "peers" else scale(arguments.n_events, arguments.platform)
+    {"tops": tops, "peers": peers, "scale": lambda: scale(arguments.n_events, arguments.platform)}[
+        arguments.benchmark
+    ]()

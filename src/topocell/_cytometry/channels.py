@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,7 @@ _LARGEST_TRANSFORMED = 12
 _ENOUGH_EVENTS = 500
 
 
+@lru_cache(maxsize=4096)
 def is_marker(channel: str, marker: str = "") -> bool:
     """Whether a channel measures a marker, rather than time, scatter, pulse shape, a barcode or a label."""
     names = channel.strip(), marker.strip()

@@ -30,6 +30,15 @@ def _take_signal(flat: np.ndarray, floor: np.ndarray, signal: np.ndarray, sums: 
     return count
 
 
+@njit(cache=True, nogil=True)
+def _expect(row_sums: np.ndarray, shares: np.ndarray, expected: np.ndarray) -> None:
+    """E = row sum × column share. NumPy broadcasts slowly along rows as short as a panel's."""
+    for i in range(len(row_sums)):
+        row_sum = row_sums[i]
+        for j in range(len(shares)):
+            expected[i, j] = row_sum * shares[j]
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def _divide(signal: np.ndarray, expected: np.ndarray) -> None:
     """Replace E with Q / E, or with 1 where Q is 0, which scores 0."""
@@ -80,11 +89,11 @@ def tops_dense(values: np.ndarray, out: np.ndarray, *, negative: str, rows: Any 
     _check_negative(n_negative, negative)
 
     shares = _shares(sums.reshape(-1, width).sum(axis=0)).astype(out.dtype)
-    # Short rows are slow to sum and to broadcast. One product does both: E = Q @ (each row the column shares).
-    spreading = np.tile(shares, (width, 1)) if width <= 64 else None
+    ones, expected = np.ones(width, out.dtype), np.empty((min(step, n), width), out.dtype)
     for block in blocks:
         signal = np.ascontiguousarray(out[block])
-        _score(signal, np.outer(signal.sum(axis=1), shares) if spreading is None else signal @ spreading)
+        _expect(signal @ ones, shares, expected)
+        _score(signal, expected[: len(signal)])
         if scattered:
             out[block] = signal
     return n_negative

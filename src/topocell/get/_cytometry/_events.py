@@ -45,7 +45,8 @@ def float_type(values: Any) -> type[np.floating]:
 
 def channel_names(adata: AnnData) -> list[str]:
     """Return the channel of each column."""
-    return [str(name) for name in adata.var.get(keys.CHANNEL, adata.var_names)]
+    has_channels = keys.CHANNEL in adata.var.columns
+    return [str(name) for name in (adata.var[keys.CHANNEL] if has_channels else adata.var_names).tolist()]
 
 
 def marker_columns(adata: AnnData, markers: Sequence[str] | None, parameter: str = "markers") -> np.ndarray:
@@ -60,7 +61,7 @@ def marker_columns(adata: AnnData, markers: Sequence[str] | None, parameter: str
     elif keys.SOURCE in adata.uns or adata.n_vars > _MAX_DENSE_MARKERS:
         return np.arange(adata.n_vars)
     else:  # Other readers keep every channel in X.
-        pairs = zip(channel_names(adata), adata.var_names, strict=True)
+        pairs = zip(channel_names(adata), adata.var_names.tolist(), strict=True)
         chosen = [j for j, pair in enumerate(pairs) if channels.is_marker(*pair)]
         if len(chosen) < adata.n_vars:
             logger.info(f"Not markers, so left out: {examples(adata.var_names.delete(chosen), 20)}.")

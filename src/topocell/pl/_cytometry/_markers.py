@@ -81,7 +81,8 @@ def populations(
     values, names = marker_values(adata, layer, clustered_markers(adata, key, markers))
     sizes, means, _ = moments(values, labels.codes)
     if scale == "range":
-        means = (means - means.min(axis=0)) / np.where(np.ptp(means, axis=0) > 0, np.ptp(means, axis=0), 1)
+        # A marker whose means differ less than its events do stays dark, instead of having its noise stretched.
+        means = (means - means.min(axis=0)) / np.maximum(np.ptp(means, axis=0), spread(values))
     elif scale == "zscore":
         means = (means - values.mean(axis=0, dtype=np.float64)) / spread(values)
     sizes, means = sizes[:n_populations], means[:n_populations]

@@ -42,7 +42,7 @@ def rare_populations(
     adata
         Events × markers, after :func:`topocell.pp.arcsinh` or a like transformation.
     layer
-        The layer to use instead of `X`. On the data that we measured, TopS values do worse than arcsinh values here.
+        The layer to use instead of `X`. TopS values brought no gain on the data that we measured.
     markers
         The markers to use, at most 100. By default all but time, scatter and the like.
     min_size

@@ -40,7 +40,7 @@ def simulate_calls(
     halvings = max(0, int(np.ceil(np.log2(max(depth, 1e-9) / _MOST_DRAWN))))
     for step in range(-halvings, n_depths):
         if step == -halvings or depth * 2.0**step <= _MOST_DRAWN:
-            totals = random.poisson(depth * 2.0**step, n_windows)
+            totals = random.poisson(np.full(n_windows, depth * 2.0**step))
             genes = np.searchsorted(cumulative, random.random(totals.sum()) * cumulative[-1])
             arrays = np.ones(len(genes), np.float32), genes, np.append(0, np.cumsum(totals))
             noise = csr_matrix(arrays, (n_windows, len(weights))) @ weights - totals[:, None] * mean

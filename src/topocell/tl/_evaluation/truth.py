@@ -94,7 +94,7 @@ def _raster(sdata: Any, name: str, truth_key: str, frames: Frames) -> Truth:
     from ..._elements import between, frames_of
 
     element = sdata.labels[name]
-    raster = element if isinstance(element, DataArray) else get_pyramid_levels(element, n=0)
+    raster: Any = element if isinstance(element, DataArray) else get_pyramid_levels(element, n=0)
     if raster.ndim != 2:
         raise ValueError(f"labels[{name!r}] has the axes {raster.dims}, but the truth must be two-dimensional.")
     ids, column = _annotation(sdata, name, truth_key)

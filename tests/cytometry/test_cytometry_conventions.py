@@ -170,3 +170,26 @@ def test_a_plot_names_the_missing_step_or_a_newer_format(analysed, name):
     adata.uns[name]["version"] = 99
     with pytest.raises(ValueError, match="newer topocell"):
         getattr(tc.pl, name)(adata)
+
+
+def test_unusable_objects_and_columns_are_named():
+    adata = blobs()
+    adata.obs["depth"], adata.obs["nothing"] = adata.X[:, 0], np.nan
+    for call, cause in (
+        (lambda: tc.tl.xshift(adata.X), "must be an AnnData"),
+        (lambda: tc.tl.xshift(adata[:0]), "no events"),
+        (lambda: tc.tl.xshift(anndata.AnnData(obs=adata.obs)), "X is None"),
+        (lambda: tc.tl.xshift(adata, markers=[]), "No marker"),
+        (lambda: tc.tl.xshift(anndata.AnnData(sparse.csr_matrix((2, 3000)))), "at most 2,000"),
+        (lambda: tc.tl.rank_markers(adata, "depth"), "holds measurements"),
+        (lambda: tc.tl.rank_markers(adata, "nothing"), "no labels"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=cause):
+            call()
+
+
+def test_many_labels_are_written_on_the_embedding():
+    adata = blobs()
+    adata.obsm["X_umap"], adata.obs["cluster"] = adata.X[:, :2], pd.Categorical(np.arange(adata.n_obs) % 128)
+    assert len(tc.pl.embedding(adata, "cluster", basis="umap", show=False).texts) == 128
+    assert len(tc.get.populations(adata, "cluster")) == 128

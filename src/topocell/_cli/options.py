@@ -1,0 +1,41 @@
+"""Options and kinds of value that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+INPUT = click.Path(exists=True, path_type=Path)
+
+
+class Listed(click.ParamType):
+    """Values with commas between them."""
+
+    def __init__(self, item: click.ParamType, name: str) -> None:
+        self.item, self.name = item, name
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
+        return [self.item.convert(item.strip(), param, ctx) for item in value.split(",")]
+
+
+NAMES = Listed(click.STRING, "NAME,...")
+INTEGERS = Listed(click.INT, "N,...")
+
+decimal = click.option(
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark of text files that leave it open."
+)
+n_jobs = click.option("-j", "--n-jobs", type=int, help="Threads.  [default: all cores]")
+rng = click.option("--rng", type=click.IntRange(0), default=0, show_default=True, help="The seed.")
+
+
+def outputs(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add ``--output``, ``--report`` and ``--overwrite``."""
+    path = click.Path(path_type=Path)
+    for option in (
+        click.option("--overwrite", is_flag=True, help="Replace an earlier output and report."),
+        click.option("--report", type=path, help="The HTML report.  [default: the output's name with .html]"),
+        click.option("-o", "--output", type=path, required=True, help="The result: a name ending in .zarr or .h5ad."),
+    ):
+        command = option(command)
+    return command

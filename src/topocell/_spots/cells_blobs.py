@@ -84,7 +84,7 @@ def free_squares(tissue: NDArray, side: float, taken: Floats, fringe: float) -> 
     Return their first corners. Small gaps count as tissue, and its outer `fringe` does not.
     """
     n, gap = int(np.ceil(side)), 2 * int(_TISSUE_GAP * side / 2) + 1
-    solid = ndimage.grey_closing(tissue >= 0.5, gap, mode="nearest")
+    solid = ndimage.grey_closing(np.pad(tissue >= 0.5, gap), gap)[gap:-gap, gap:-gap]
     solid = ndimage.minimum_filter(solid, 2 * int(np.ceil(fringe + 0.5)) + 1, mode="nearest")
     for y, x in taken:
         solid[max(0, int(np.floor(y))) : int(np.ceil(y + side)), max(0, int(np.floor(x))) : int(np.ceil(x + side))] = 0

@@ -19,10 +19,12 @@ _PROFILE_BINS = 24
 _NECK = 0.78
 # The share of the ellipse with the same moments that a convex region fills. A triangle fills 0.83 and a square 0.95.
 _CONVEX = 0.9
+_LARGEST_CONCAVE = 2.2  # of the type's usual area, as is the next
+_SMALLEST_LOBE = 0.4
 _FEWEST_LONE_CELLS = 3
 # On the way from the labels' threshold to the slide's mean score, specks lie below this and small cells above.
-_CONFIDENT = 0.76
-_SLIVER = 0.15  # of the type's usual area
+_CONFIDENT = 0.82
+_SLIVER = 0.25  # of the type's usual area
 
 
 class Forms(NamedTuple):
@@ -151,6 +153,6 @@ def _size_of(areas: Floats) -> tuple[float, float]:
 def cells_in(forms: Forms, area: Floats, largest: Floats) -> Ints:
     """Return the number of cells in each region, given the `Sizes` of its type."""
     multiple = forms.area / area
-    one = (forms.lobes == 1) & (multiple <= np.where(forms.convex, largest, np.minimum(largest, 1.8)))
-    by_necks = np.minimum(forms.lobes, np.floor(multiple / 0.4))
+    one = (forms.lobes == 1) & (multiple <= np.where(forms.convex, largest, np.minimum(largest, _LARGEST_CONCAVE)))
+    by_necks = np.minimum(forms.lobes, np.floor(multiple / _SMALLEST_LOBE))
     return np.where(one, 1, np.maximum(1, np.maximum(np.rint(multiple), by_necks))).astype(int)

@@ -35,9 +35,10 @@ def split(regions: Runs, n_cells: Ints) -> Runs:
     seed = np.where(nearest.value >= 0, nearest.value, len(owner) + region)
     pieces = nearest.valued(seed).regions()
     areas, seed_of_piece = pieces.areas(), pieces.lookup(seed)
-    largest = np.zeros(len(owner) + len(n_cells))
-    np.maximum.at(largest, seed_of_piece, areas)
-    anchored = (areas == largest[seed_of_piece]) & (seed_of_piece < len(owner))
+    by_area = np.argsort(-areas, kind="stable")
+    seeds, largest = np.unique(seed_of_piece[by_area], return_index=True)
+    anchored = np.zeros(len(areas), bool)
+    anchored[by_area[largest[seeds < len(owner)]]] = True
     return pieces.valued(join(*pieces.valued(region), pieces.value, anchored)).fused()
 
 

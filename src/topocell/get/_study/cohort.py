@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 Cohort: TypeAlias = "Mapping[str, SpatialData] | Sequence[SpatialData] | SpatialData"
+_KNOWN = (keys.SECTION, keys.SAMPLE, keys.CONDITION)
 Design: TypeAlias = pd.DataFrame | Mapping[str, Mapping[str, Any]] | None
 
 
@@ -37,7 +38,7 @@ def sections_of(cohort: Cohort, design: Design, key: str | None) -> tuple[dict[s
     facts = pd.DataFrame(own, index=list(sections))
     if design is not None:
         given = _design_table(design, list(sections))
-        facts = facts.drop(columns=given.columns, errors="ignore").join(given)
+        facts = pd.concat([facts.drop(columns=given.columns, errors="ignore"), given], axis=1)
     for column in facts.columns.intersection([keys.SAMPLE, keys.CONDITION]):
         if len(lacking := facts.index[facts[column].isna()]):
             raise ValueError(
@@ -72,9 +73,6 @@ def _design_table(design: Design, names: list[str]) -> pd.DataFrame:
     return table
 
 
-_KNOWN = (keys.SECTION, keys.SAMPLE, keys.CONDITION)
-
-
 @contextmanager
 def naming(section: str) -> Iterator[None]:
     """Say which section an error is about."""
@@ -103,7 +101,8 @@ def with_facts(parts: Sequence[pd.DataFrame], facts: pd.DataFrame) -> pd.DataFra
             categories = dict.fromkeys(name for part in parts for name in part[column].cat.categories)
             rows[column] = pd.Categorical(rows[column], list(categories))
     repeated = facts.iloc[np.repeat(np.arange(len(parts)), [len(part) for part in parts])].reset_index(drop=True)
-    return repeated.join(rows, rsuffix="_of_patch")
+    rows = rows.rename(columns={column: f"{column}_of_patch" for column in facts})
+    return pd.concat([repeated, rows], axis=1)
 
 
 def cohort_table(

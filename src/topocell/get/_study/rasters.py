@@ -42,7 +42,8 @@ def map_shapes(
 ) -> list[list[Summary]]:
     """Call ``summarize(shape, rows, columns, values)`` on the pixels of each shape in each tile.
 
-    A pixel is in a shape if its centre is, or lies on the border. Return each shape's summaries.
+    A pixel is in a shape if its centre is, or lies on the border. Of a mask, only the set pixels are passed. Return each
+    shape's summaries.
     """
     to_pixels = np.linalg.inv(pixel_to_units)
     moved = shapely.transform(np.asarray(polygons), lambda xy: np.column_stack(apply(to_pixels, *xy.T)).round(6))
@@ -60,8 +61,9 @@ def map_shapes(
         raster, found = read(tile), []
         for number in members[tile]:
             box = boxes[number].overlap(tile)
-            rows, columns = np.mgrid[box.y0 : box.y1, box.x0 : box.x1].reshape(2, -1)
-            values = raster[box.within(tile)].ravel()
+            values = raster[box.within(tile)]
+            rows, columns = np.nonzero(values if values.dtype == bool else np.ones(box.shape, bool))
+            rows, columns, values = rows + box.y0, columns + box.x0, values[rows, columns]
             if not upright[number]:
                 # A copy, because threads cannot share a prepared geometry.
                 inside = shapely.intersects_xy(shapely.from_wkb(moved[number].wkb), columns + 0.5, rows + 0.5)
@@ -85,8 +87,8 @@ def spots_of_types(
     def read(box: Box) -> NDArray[np.bool_]:
         return result.raster("tissue", box) if numbers is None else chosen[result.raster("label", box)]
 
-    def places(_: int, rows: NDArray, columns: NDArray, wanted: NDArray) -> NDArray[np.int64]:
-        return rows[wanted] * result.box.x1 + columns[wanted]
+    def places(_: int, rows: NDArray, columns: NDArray, values: NDArray) -> NDArray[np.int64]:
+        return rows * result.box.x1 + columns
 
     found = map_shapes(places, polygons, read, result.box, result.pixel_to_units, size=tile_size(result), n_jobs=n_jobs)
     ordered = (np.sort(np.concatenate([np.empty(0, np.int64), *parts])) for parts in found)

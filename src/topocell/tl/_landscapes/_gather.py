@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._checks import check_key, examples
+from ..._keys.topact import FINGERPRINT, Keys
 from ..._log import logger
 from ...get._landscapes._stored import Data, tables_of
 from ._describe import describe
@@ -38,6 +39,10 @@ def gather(
     function: str | None,
 ) -> tuple[Clouds, dict[str, Any]]:
     """Return one cloud for each group and region, and the arguments as they were resolved."""
+    if cell_type is not None:
+        cell_type = [str(name) for name in cell_type] if pd.api.types.is_list_like(cell_type) else str(cell_type)
+    if _is_streamed(data, cell_type_key, table_key):
+        return _gather_from_store(data, cell_type, cell_type_key, groupby, regions, function)
     table_key, table = _choose_table(data, table_key, cell_type_key, cell_type is not None, (groupby, function))
     where = "adata" if table_key is None else f"tables[{table_key!r}]"
     obs = table.obs
@@ -47,7 +52,6 @@ def gather(
     if cell_type is not None:
         cell_type_key = _label_column(obs, cell_type_key)
         check_key("cell_type_key", cell_type_key, obs.columns, f"{where}.obs")
-        cell_type = [str(name) for name in cell_type] if pd.api.types.is_list_like(cell_type) else str(cell_type)
         chosen = _of_type(obs[cell_type_key], cell_type)
     _check_finite(xy[chosen], f"{where}.obsm['spatial']")
 
@@ -71,7 +75,54 @@ def gather(
         None if shapes is None else list(shapes.geometry.to_wkt(rounding_precision=-1)) * len(group_rows),
         counted=True,
     )
-    return clouds, {
+    return clouds, _resolved(cell_type, cell_type_key, table_key, groupby, regions, function)
+
+
+def _is_streamed(data: Data, key: str, table_key: str | None) -> bool:
+    """Whether the labels `key` are those of a store, which has rasters and a table of types but no table of spots."""
+    types = Keys(key).types
+    table = getattr(data, "tables", {}).get(types)
+    return table_key in (None, types) and table is not None and FINGERPRINT in table.uns.get(key, {})
+
+
+def _gather_from_store(
+    sdata: Any, cell_type: Any, key: str, groupby: str | None, regions: Any, function: str | None
+) -> tuple[Clouds, dict[str, Any]]:
+    """Read only the tiles that the regions touch. The result belongs in the table of types."""
+    import shapely
+
+    from ..._affine import image_bounds
+    from ...get._study.rasters import spots_of_types
+    from ...get._topact.result import open_result
+
+    if groupby is not None or function is not None:
+        raise ValueError(
+            "A store's spots have no columns for groupby= or function=. Pass table_key= to use a table such as the "
+            "cells, or make a region's table with get.spots."
+        )
+    if cell_type is None and regions is None:
+        raise ValueError(
+            "All the spots of a store are too many for one cloud. Pass cell_type=, regions= or table_key=."
+        )
+    result = open_result(sdata, key)
+    numbers = None if cell_type is None else result.numbers_of(cell_type, "cell_type")
+    shapes = _shapes(sdata, regions, result)
+    x0, x1, y0, y1 = image_bounds(result.pixel_to_units, 0, result.box.x1, 0, result.box.y1)
+    points = spots_of_types(result, numbers, [shapely.box(x0, y0, x1, y1)] if shapes is None else shapes.geometry)
+    rows = [np.arange(len(xy)) for xy in points]
+    clouds = Clouds(
+        points,
+        describe(pd.DataFrame(), None, None, shapes, rows[:1], rows, rows),
+        outlines=None if shapes is None else list(shapes.geometry.to_wkt(rounding_precision=-1)),
+        counted=True,
+    )
+    return clouds, _resolved(cell_type, key, result.keys.types, None, regions, None)
+
+
+def _resolved(
+    cell_type: Any, cell_type_key: str, table_key: str | None, groupby: str | None, regions: Any, function: str | None
+) -> dict[str, Any]:
+    return {
         "cell_type": cell_type,
         "cell_type_key": cell_type_key,
         "table_key": table_key,
@@ -156,8 +207,8 @@ def split(obs: pd.DataFrame, groupby: str | None, where: str) -> tuple[pd.Index 
     return labels.categories, rows
 
 
-def _shapes(data: Data, regions: Any, table: AnnData) -> Any:
-    """Return the regions as a GeoDataFrame of polygons in the table's units."""
+def _shapes(data: Data, regions: Any, source: Any) -> Any:
+    """Return the regions as a GeoDataFrame of polygons in the units of a table, or of a store's result."""
     if regions is None:
         return None
     import geopandas
@@ -165,10 +216,13 @@ def _shapes(data: Data, regions: Any, table: AnnData) -> Any:
     if isinstance(regions, str):
         if isinstance(data, AnnData):
             raise TypeError("An AnnData has no shapes to name. Pass regions= a GeoDataFrame or a list of polygons.")
-        from ..._elements import shapes_in_table_units
+        from ..._elements import shapes_in_table_units, shapes_in_units
 
         check_key("regions", regions, list(data.shapes), "sdata.shapes")
-        shapes = shapes_in_table_units(data, regions, table)
+        if isinstance(source, AnnData):
+            shapes = shapes_in_table_units(data, regions, source)
+        else:
+            shapes = shapes_in_units(data, regions, source.frames)
     else:
         is_frame = isinstance(regions, geopandas.GeoDataFrame)
         shapes = regions if is_frame else geopandas.GeoDataFrame(geometry=geopandas.GeoSeries(regions))

@@ -1,11 +1,11 @@
 """Writing a collection of landscapes into the caller's object, or into a copy."""
 
-from copy import deepcopy
 from numbers import Integral
 from typing import Any
 
 from anndata import AnnData
 
+from ..._copy import copy_of
 from ...get._landscapes._stored import Collection, Data
 
 
@@ -14,16 +14,9 @@ def store(data: Any, table_key: str | None, key: str, collection: Collection, *,
     if not isinstance(key, str) or not key or "/" in key:
         raise ValueError(f"key_added must be a name without '/', got {key!r}.")
     if copy:
-        data = data.to_memory(copy=True) if isinstance(data, AnnData) else _with_own_tables(data)
+        data = copy_of(data)
     (data if isinstance(data, AnnData) else data.tables[table_key]).uns[key] = collection.to_uns()
     return data if copy else None
-
-
-def _with_own_tables(sdata: Any) -> Any:
-    """Copy a SpatialData. Its images, labels, points and shapes are only read, so the copy shares them."""
-    spatial = {kind: dict(getattr(sdata, kind)) for kind in ("images", "labels", "points", "shapes")}
-    tables = {name: table.copy() for name, table in sdata.tables.items()}
-    return type(sdata)(**spatial, tables=tables, attrs=deepcopy(sdata.attrs))
 
 
 def seed_of(rng: Any) -> int | None:

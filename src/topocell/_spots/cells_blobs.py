@@ -56,7 +56,8 @@ def find_blobs(
         np.maximum.at(peak, basin, height)
         weight = (mass + 1e-9) * (height >= 0.4 * peak[basin])
         area = np.bincount(basin, weight)
-        return Blobs(*(np.bincount(basin, weight * (place + 0.5)) / area for place in (rows, columns)), area, peak)
+        y, x = (np.bincount(basin, weight * (place + 0.5)) / area for place in (rows, columns))
+        return Blobs(y, x, area, peak)
 
     blobs = measure(basin)
     strong = np.flatnonzero(blobs.density >= floor)

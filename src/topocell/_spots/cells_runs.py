@@ -5,7 +5,7 @@ depends on where a tile ends.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -159,7 +159,7 @@ def majority(padded: NDArray, radius: int, n_types: int) -> NDArray:
                     counts[entering] += 1
                     counts[leaving] -= x >= side
             if x >= side - 1:
-                best = max(1, np.int64(padded[y + radius, x - radius]))
+                best: Any = max(np.int64(1), np.int64(padded[y + radius, x - radius]))
                 if 2 * counts[best] <= side * side:
                     for candidate in range(1, n_types + 1):
                         if counts[candidate] > counts[best]:

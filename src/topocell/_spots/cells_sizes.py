@@ -22,8 +22,8 @@ _CONVEX = 0.9
 _LARGEST_CONCAVE = 2.2  # of the type's usual area, as is the next
 _SMALLEST_LOBE = 0.4
 _FEWEST_LONE_CELLS = 3
-# On the way from the labels' threshold to the slide's mean score, specks lie below this and small cells above.
-_CONFIDENT = 0.82
+# How far from the labels' threshold to the slide's mean score a region must be, at the two areas of small ones.
+_CONFIDENT = (0.93, 0.82)
 _SLIVER = 0.25  # of the type's usual area
 
 
@@ -113,7 +113,8 @@ def _largest_cell(scale: float) -> float:
 def credible(area: Floats, score: Floats, threshold: float, scale: float, usual_area: Floats | float = 0) -> NDArray:
     """Tell cells from specks of noise, given the regions' summed scores. A small region must be a confident one."""
     mean = score.sum() / max(area.sum(), 1)
-    confident = score >= area * min(mean, threshold + _CONFIDENT * (mean - threshold))
+    needed = np.interp(area / scale**2, (SMALLEST_CELL, _LARGEST_SPECK), _CONFIDENT)
+    confident = score >= area * np.minimum(mean, threshold + needed * (mean - threshold))
     large = area >= np.maximum(_LARGEST_SPECK * scale**2, _SLIVER * usual_area)
     return large | (confident & (area >= SMALLEST_CELL * scale**2))
 
@@ -121,7 +122,8 @@ def credible(area: Floats, score: Floats, threshold: float, scale: float, usual_
 def cell_sizes(forms: Forms, types: Ints, trusted: NDArray[np.bool_], n_types: int, scale: float) -> Sizes:
     """Learn the sizes from the cells that lie alone or in short chains. A type with too few takes the slide's."""
     each = forms.area / forms.lobes
-    clear = trusted & (forms.convex | (forms.lobes > 1)) & (each <= _largest_cell(scale))
+    clear = trusted & (forms.convex | (forms.lobes > 1))
+    clear &= (each >= 2 * SMALLEST_CELL * scale**2) & (each <= _largest_cell(scale))
 
     def examples(among: NDArray[np.bool_], fewest: int) -> Floats:
         lone = among & (forms.lobes == 1)

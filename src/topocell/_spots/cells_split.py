@@ -60,7 +60,7 @@ def _halve(runs: Runs, stride: Ints, n_cells: Ints) -> tuple[Ints, Floats, Float
         dy, dx = y - mean_y[part], x - mean_x[part]
         along_y, along_x = long_axis(*(np.bincount(part, product) for product in (dy * dy, dx * dx, dy * dx)))
         place = dy * along_y[part] + dx * along_x[part]
-        order = np.lexsort((place, part))
+        order = np.argsort(part * (2 * np.abs(place).max() + 1) + place)
         y, x, part = y[order], x[order], part[order]
         lower = wanted // 2
         halves = np.column_stack([lower, wanted - lower]).ravel()

@@ -105,7 +105,7 @@ def synthetic_cohort(
     for condition in conditions:
         for sample, section in np.ndindex(n_samples, n_sections):
             counts = np.random.default_rng(count_seeds[sample, section])
-            layout = draw_layout(condition, size, factors[sample], random, counts)
+            layout = draw_layout(condition, size, float(factors[sample]), random, counts)
             cells, types = _cells(layout, size, profiles.columns, shares, random)
             molecules = draw_molecules(types[cells], profiles * capture, diffusion=diffusion, rng=random)
             sdata = tissue_with_truth(molecules, cells, pd.Categorical.from_codes(types, profiles.columns.astype(str)))

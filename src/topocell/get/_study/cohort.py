@@ -147,7 +147,7 @@ def cohort_table(
         with naming(name):
             table = measured(slide, regions)
         # The shapes' own columns are read afresh, as users annotate them.
-        obs = table.obs.drop(columns=[topact.REGION, keys.PATCH_ID])
+        obs = pd.DataFrame(table.obs).drop(columns=[topact.REGION, keys.PATCH_ID])
         shapes = slide.sdata.shapes[slide.regions_name(regions)]
         own = shapes.columns[shapes.dtypes != "geometry"].difference([keys.X, keys.Y, keys.AREA], sort=False)
         columns = {keys.PATCH: table.obs[keys.PATCH_ID].array} | {c: obs[c].array for c in obs}

@@ -42,8 +42,8 @@ def map_shapes(
 ) -> list[list[Summary]]:
     """Call ``summarize(shape, rows, columns, values)`` on the pixels of each shape in each tile.
 
-    A pixel is in a shape if its centre is, or lies on the border. Of a mask, only the set pixels are passed. Return each
-    shape's summaries.
+    A pixel is in a shape if its centre is, or lies on the border. Of a mask, only the set pixels are passed. Return
+    each shape's summaries.
     """
     to_pixels = np.linalg.inv(pixel_to_units)
     moved = shapely.transform(np.asarray(polygons), lambda xy: np.column_stack(apply(to_pixels, *xy.T)).round(6))

@@ -15,6 +15,15 @@ from ...get._study.units import Grouping, check_values
 from .._common import axes, finish, plain, side_legend
 
 _MOST_STRIP_POINTS = 2000
+_BOX: dict[str, Any] = {
+    "widths": 0.6,
+    "showfliers": False,
+    "manage_ticks": False,
+    "patch_artist": True,
+    "medianprops": {"color": "black"},
+}
+_ROW_DOTS: dict[str, Any] = {"s": 7, "alpha": 0.4, "linewidths": 0}
+_UNIT_DOTS: dict[str, Any] = {"s": 32, "edgecolors": "black"}
 
 
 def compare_groups(
@@ -71,11 +80,10 @@ def compare_groups(
         for (group, place), color in zip(places.items(), palette(n_groups), strict=True):
             units = grouping.units(rows, value, group).to_numpy()
             ticks[place] = f"{plain(group)}\nn = {len(units)}"
-            box = {"boxprops": {"facecolor": (color, 0.25)}, "medianprops": {"color": "black"}, "patch_artist": True}
-            panel.boxplot([units], positions=[place], widths=0.6, showfliers=False, manage_ticks=False, **box)
-            strips = [(rows.loc[rows[groupby] == group, value].astype(float), {"s": 7, "alpha": 0.4, "linewidths": 0})]
-            if grouping.sample_key is not None or len(units) <= 30:
-                strips = [*(strips if grouping.sample_key else []), (units, {"s": 32, "edgecolors": "black"})]
+            panel.boxplot([units], positions=[place], boxprops={"facecolor": (color, 0.25)}, **_BOX)
+            strips = [(units, _UNIT_DOTS if grouping.sample_key or len(units) <= 30 else _ROW_DOTS)]
+            if grouping.sample_key:
+                strips.insert(0, (rows.loc[rows[groupby] == group, value].astype(float), _ROW_DOTS))
             for heights, dots in strips:
                 across = place + jitter.uniform(-0.2, 0.2, len(heights))
                 panel.scatter(
@@ -170,7 +178,7 @@ def ring_profile(
     >>> ax = tc.pl.ring_profile(sdata, show=False)
     """
     table = cohort_table(cohort, design, regions=regions, key=key)
-    radius, profiles, signal = _profiles(cohort, regions, ring_key, key)
+    radius, profiles, signal = _profiles(cohort, design, regions, ring_key, key)
     if groupby is None:
         several = keys.CONDITION in table and table[keys.CONDITION].nunique() > 1
         groupby = keys.CONDITION if several else keys.KIND if keys.KIND in table else keys.SECTION
@@ -194,15 +202,17 @@ def ring_profile(
     return finish(panel, show=show, ax=ax)
 
 
-def _profiles(cohort: Cohort, regions: str, ring_key: str, key: str | None) -> tuple[np.ndarray, np.ndarray, str]:
+def _profiles(
+    cohort: Cohort, design: Design, regions: str, ring_key: str, key: str | None
+) -> tuple[np.ndarray, np.ndarray, str]:
     """Return the longest axis of any section, every patch's profile on it, and what was measured."""
     found, signals = [], set()
-    for name, slide in sections_of(cohort, None, key)[0].items():
+    for name, slide in sections_of(cohort, design, key)[0].items():
         with naming(name):
             table = measured(slide, regions)
             if not (record := read_record(table, ring_key)):
                 raise KeyError(f"There is no ring check under {ring_key!r}. Run tl.ring_profile first.")
-        found += [(record[keys.RADIUS], profile) for profile in table.obsm[keys.ring_profile(ring_key)]]
+        found += [(record[keys.RADIUS], profile) for profile in np.asarray(table.obsm[keys.ring_profile(ring_key)])]
         params = record[keys.PARAMS]
         of_types = "share of " + ", ".join(names_of(params.get("cell_type", [])))
         signals.add(f"mean {params['channel']}" if "channel" in params else of_types)

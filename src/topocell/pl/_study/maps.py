@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _MOST_OUTLINES = 20_000
 _MOST_NAMES = 60
-_DASHES = ("solid", "dashed", "dotted", "dashdot")
+_DASHES: tuple[Any, ...] = ("solid", "dashed", "dotted", "dashdot")
 
 
 def cells(
@@ -77,7 +77,7 @@ def cells(
     chosen = np.ones(table.n_obs, bool)
     if cell_types is not None:
         chosen = table.obs[keys.CELL_TYPE].astype(str).isin(names_of(cell_types)).to_numpy()
-    xy = np.asarray(table.obsm[names.SPATIAL])[chosen]
+    xy: np.ndarray = np.asarray(table.obsm[names.SPATIAL])[chosen]
     if keys.outlines(name) in sdata.shapes:
         polygons = slide.shapes(keys.outlines(name)).geometry.loc[table.obs[keys.CELL_ID][chosen]].to_numpy()
         visible = _in_view(panel, polygons)
@@ -140,11 +140,11 @@ def patches(
     if few:
         halo = [withStroke(linewidth=2, foreground="white")]
         for name, corner in zip(shapes.index, shapes.bounds.to_numpy()[:, :2], strict=True):
-            place = {"xytext": (2, -2), "textcoords": "offset points", "va": "top"}
+            place: dict[str, Any] = {"xytext": (2, -2), "textcoords": "offset points", "va": "top"}
             panel.annotate(plain(name), corner, fontsize="small", path_effects=halo, **place)
     if (legend := panel.get_legend()) is not None:
-        handles = [*legend.legend_handles, *lines]
-        labels = [text.get_text() for text in legend.get_texts()] + [line.get_label() for line in lines]
+        handles: list[Any] = [*legend.legend_handles, *lines]
+        labels = [text.get_text() for text in legend.get_texts()] + [str(line.get_label()) for line in lines]
         place = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5), "ncols": 1 + (len(handles) - 1) // 24}
         panel.legend(handles, labels, frameon=False, fontsize="small", **place)
     return finish(panel, show=show, ax=ax)
@@ -229,12 +229,18 @@ def patch_gallery(
     for position, (left, right) in zip(chosen, panels, strict=True):
         outline = shapely.from_wkt(stored.outlines[position])
         if slide.result.box_of(outline.bounds).area:
-            view = {"crop": outline.bounds, "key": key, "section": section, "legend": False, "show": False}
+            view: dict[str, Any] = {
+                "crop": outline.bounds,
+                "key": key,
+                "section": section,
+                "legend": False,
+                "show": False,
+            }
             topact(sdata, cell_types=cell_types, scalebar=position == chosen[0], ax=left, **view)
             _outline(left, np.array([outline]), linewidths=1)
         title = str(clouds.index[position]) + (f": {clouds[keys.KIND].iloc[position]}" if keys.KIND in clouds else "")
         left.set(title=plain(title), xlabel="", ylabel="", xticks=[], yticks=[])
-        scale = {"k": k, "vmax": heights[chosen].max(), "key": landscape_key, "table_key": table_key}
+        scale: dict[str, Any] = {"k": k, "vmax": heights[chosen].max(), "key": landscape_key, "table_key": table_key}
         mph_landscape(sdata, cloud=position, ax=right, show=False, **scale)
         right.set_title(f"{clouds[landscapes.N_POINTS].iloc[position]:,} points")
     return finish(panels, show=show, ax=ax)

@@ -164,8 +164,8 @@ def cells(
         f"{keys.CELL_TYPE}_colors": np.array(result.colors, object)[result.numbers_of(list(found.categories))],
     }
     counts = counts if len(kept) == len(totals) else counts[kept]
-    centroids = result.centres(*runs.centroids())[kept]
-    table = AnnData(counts, obs, result.genes.copy(), uns=uns, obsm={topact.SPATIAL: centroids})
+    obsm: dict[str, Any] = {topact.SPATIAL: result.centres(*runs.centroids())[kept]}
+    table = AnnData(counts, obs, result.genes.copy(), uns=uns, obsm=obsm)
     shapes = None
     if len(kept):
         from geopandas import GeoDataFrame

@@ -122,7 +122,7 @@ def ring_profile(
     if pseudocount is None:
         pseudocount = 0 if cell_types is None else _PSEUDOCOUNT * slide.scale**2
 
-    x, y, area = table.obs[[keys.X, keys.Y, keys.AREA]].to_numpy().T
+    x, y, area = (np.asarray(table.obs[column]) for column in (keys.X, keys.Y, keys.AREA))
     radius = np.sqrt(area / np.pi)
     width = radius.max() / n_bins
 

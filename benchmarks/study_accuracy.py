@@ -1,0 +1,123 @@
+"""How well cells, structures and group differences are recovered.
+
+python benchmarks/study_accuracy.py {cells,real,cohort,null} [--repeats N] [--first-seed S]
+"""
+
+import argparse
+import logging
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial import cKDTree
+from scipy.spatial.distance import cdist
+from topact_data import iss_hippocampus, kidney_profiles, kidney_reference, merfish_ileum
+
+import topocell as tc
+from topocell.datasets._cohort import PATCH, draw_layout
+
+RARE = ["IMMUNE", "PODS", "UROTHELIUM"]
+
+
+def tally(true, called, radius):
+    """True cells, calls, true cells near a call, calls near a true cell, and one-to-one matches."""
+    near = cdist(true, called) <= radius
+    return np.array([*near.shape, near.any(1).sum(), near.any(0).sum(), near[linear_sum_assignment(~near)].sum()])
+
+
+def scores(tallies):
+    true, calls, found, right, pairs = np.array(list(tallies.values())).T
+    columns = {"true": true, "calls/true": calls / true, "recall": found / true, "precision": right / calls}
+    return pd.DataFrame(columns | {"recall 1:1": pairs / true, "precision 1:1": pairs / calls}, list(tallies))
+
+
+def centroids(table, cell_type):
+    return table.obsm["spatial"][table.obs["cell_type"] == cell_type]
+
+
+def cells(seeds):
+    classifier, tallies = tc.tl.train_classifier(kidney_reference()), defaultdict(int)
+    for seed in seeds:
+        sdata = tc.datasets.synthetic_tissue(kidney_profiles(), rng=seed)
+        for refine in (True, False):
+            tc.tl.topact(sdata, classifier, refine=refine)
+            tc.tl.cells(sdata)
+            for name in kidney_profiles():
+                found = tally(centroids(sdata["truth"], name), centroids(sdata["cells"], name), 20)
+                tallies[f"refine={refine} {name if name in RARE else 'others'}"] += found
+    print(scores(tallies).round(3))
+
+
+def real(_):
+    for load in (iss_hippocampus, merfish_ileum):
+        sdata, reference, published, renaming = load()
+        tc.tl.topact(sdata, reference)
+        tc.tl.cells(sdata)
+        scored = sdata["cells"].obsm["spatial"][:, 1] >= published["y"].min()
+        called, true = sdata["cells"].obsm["spatial"][scored], published[["x", "y"]].to_numpy()
+        types = sdata["cells"].obs["cell_type"].astype(str).replace(renaming).to_numpy()[scored]
+        # The published cells' own spacing is a length that suits both platforms.
+        spacing = np.median(cKDTree(true).query(true, [2])[0])
+        distance, nearest = cKDTree(called).query(true)
+        agree = (types[nearest] == published["cell_type"])[distance <= spacing].mean()
+        print(f"{load.__name__}: spacing {spacing:.0f}, median distance to a call {np.median(distance):.0f}")
+        print(f"The nearest call has the published type for {agree:.1%} of the cells that have one within the spacing.")
+        tallies = {"any type": tally(true, called, spacing)}
+        for name, own in published.groupby("cell_type"):
+            tallies[name] = tally(own[["x", "y"]], called[types == name], spacing)
+        tallies["same type"] = sum(list(tallies.values())[1:])
+        print(scores(tallies).round(2))
+
+
+def cohort(seeds):
+    classifier, glomeruli, rows = tc.tl.train_classifier(kidney_reference()), 0, []
+    for seed in seeds:
+        sections = tc.datasets.synthetic_cohort(reference=kidney_profiles(), n_samples=5, rng=seed)
+        for sdata in sections.values():
+            tc.tl.topact(sdata, classifier)
+            tc.tl.cells(sdata)
+            tc.tl.patches(sdata, around="PODS", size=PATCH)
+            tc.tl.patch_counts(sdata)
+            tc.tl.ring_profile(sdata, cell_type="IMMUNE")
+            found = sdata["patches_table"].obs.query("kind == 'structure'")[["x", "y"]]
+            glomeruli += tally(sdata["true_glomeruli"].get_coordinates(), found, 20)
+        table = tc.get.cohort_table(sections).query("kind == 'structure'")
+        tests = tc.tl.compare_groups(table, ["IMMUNE", "ring_ratio"])
+        rows.append(tests[["value", "group", "reference", "mean_group", "mean_reference", "p_value", "p_adjusted"]])
+        landscapes = tc.tl.cohort_landscapes(sections, cell_type="IMMUNE", kind="structure")
+        tc.tl.landscape_test(landscapes, "condition", groups=["ring", "scattered"], sample_key="sample")
+        stored = landscapes.uns["mph_landscape"]
+        heights = stored["clouds"].assign(height=stored["landscapes"][:, 0].max(axis=(1, 2)))
+        print(f"Seed {seed}: landscapes of rings against scattered cells, p = {stored['test']['p_value']:.2g}")
+        print(heights.groupby("condition", observed=True)["height"].agg(["mean", "min", "max"]).round(1))
+    print(scores({"glomeruli": glomeruli}).round(3), pd.concat(rows).to_string(), sep="\n")
+
+
+def null(seeds):
+    """Two groups of animals from one population, in which animals differ by about 40%."""
+    rejected = defaultdict(list)
+    for seed in seeds:
+        random = np.random.default_rng(seed)
+        for n_samples in (3, 6):
+            parts = []
+            for sample in range(2 * n_samples):
+                layout = draw_layout("ring", 630, 0.5 * random.lognormal(0, 0.4), random, random)
+                counts = (cdist(layout.glomeruli, layout.immune, "chebyshev") <= PATCH / 2).sum(axis=1)
+                parts.append(pd.DataFrame({"sample": sample, "condition": sample % 2, "IMMUNE": counts}))
+            for name, options in {"t": {}, "rank": {"test": "rank"}, "t on patches": {"sample_key": False}}.items():
+                result = tc.tl.compare_groups(pd.concat(parts), "IMMUNE", **options)
+                rejected[f"{n_samples} animals a group, {name}"].append(result["significant"].item())
+    print(pd.DataFrame(rejected).mean().round(3))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (cells, real, cohort, null)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=1000)
+    args = parser.parse_args()
+    logging.getLogger("topocell").setLevel(logging.ERROR)
+    pd.set_option("display.width", 160, "display.max_columns", None)
+    parts[args.part](range(args.first_seed, args.first_seed + args.repeats))

@@ -10,6 +10,7 @@ import click
 import topocell as tc
 
 from .._keys import landscapes as keys
+from .._keys import topact
 from . import options
 from .console import Command, logger, step
 from .outputs import destinations, staged, write_table
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _AXIS: dict[str, Any] = {"type": (float, float, click.IntRange(2, 10_000)), "metavar": "FIRST LAST N"}
 _MAX_PANELS = 12
+_STREAMED = topact.Keys(topact.DEFAULT).details
 
 
 @click.command(cls=Command, short_help="Measure the loops or clusters that cells form.")
@@ -93,6 +95,8 @@ def landscapes(
             step("Calling cells")
             tc.tl.cells(cells, n_jobs=arguments["n_jobs"])
             arguments["table_key"] = "cells"
+        elif _STREAMED in getattr(cells, "images", ()) and not any("spatial" in t.obsm for t in cells.tables.values()):
+            raise ValueError(f"{data} is a streamed result, which has no table of points. Pass --call-cells.")
         elif hasattr(cells, "obs") and arguments["groupby"] is None:
             arguments["groupby"] = _section_column(cells)
 

@@ -1,0 +1,156 @@
+import importlib
+import re
+from pathlib import Path
+
+import anndata
+import geopandas
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from cli.cli_calls import Page, files, refusal, succeeds
+from spatialdata import SpatialData, read_zarr
+from spatialdata.models import PointsModel
+
+import topocell as tc
+from topocell._cli.inputs import read_reference
+
+RUN = "topact slide.csv -r profiles.csv"
+pytestmark = pytest.mark.usefixtures("slide_files")
+
+
+def as_sdata(molecules):
+    return SpatialData(points={"transcripts": PointsModel.parse(molecules, feature_key="gene")})
+
+
+@pytest.fixture(scope="module")
+def expected(molecules, profiles):
+    return tc.tl.topact(as_sdata(molecules), profiles, copy=True)["topact"]
+
+
+def test_demo_can_be_repeated():
+    printed = succeeds("demo --size 60").stdout
+    accuracy = tc.tl.score_labels(read_zarr("topocell-demo/tissue.zarr")).accuracy
+    assert accuracy > 0.8
+    assert f"Accuracy: {accuracy:.1%}" in printed
+    assert Path("topocell-demo/cell_types.png").read_bytes() == Page("topocell-demo/report.html").pictures[0]
+    assert "--overwrite" in refusal("demo -o topocell-demo")
+    first = files()
+    assert "topocell-demo-2" in succeeds("demo --size 50").stdout
+    assert first.items() < files().items()
+
+
+def test_result_is_the_librarys_and_the_report_accounts_for_it(molecules, profiles, expected):
+    controls = molecules.head(7).assign(gene="Blank-1")
+    pd.concat([molecules, controls]).to_csv("slide.csv", index=False)
+    name = "<script>alert(1)</script> $_$"
+    profiles.rename(columns={"PT": name}).to_csv("profiles.csv")
+    succeeds(f"{RUN} -o out.zarr")
+    table = read_zarr("out.zarr")["topact"]
+    np.testing.assert_array_equal(table.obs["topact"].cat.codes, expected.obs["topact"].cat.codes)
+    page = Page("out.html")
+    assert len(page.pictures) == 3
+    assert "script" not in page.tags
+    assert f"{name} | {(table.obs['topact'] == name).sum():,}" in page.text
+    assert "Molecules dropped: control | 7" in page.text
+    assert "--spot-size | 1 | default" in page.text
+
+
+def test_whole_slide_is_streamed_and_leads_on_to_landscapes(expected, monkeypatch, no_pictures):
+    monkeypatch.setattr(importlib.import_module("topocell._cli.topact"), "STREAM_ROWS", 100)
+    succeeds(f"{RUN} -o out.zarr")
+    stored = read_zarr("out.zarr")
+    assert "topact" not in stored.tables
+    assert list(tc.get.spots(stored).obs["topact"]) == list(expected.obs["topact"])
+    assert sorted(path.name for path in Path().iterdir()) == ["out.html", "out.zarr", "profiles.csv", "slide.csv"]
+    assert "--call-cells" in refusal("landscapes out.zarr -o loops.h5ad")
+    succeeds("landscapes out.zarr --call-cells -o loops.h5ad")
+    cells = anndata.read_h5ad("loops.h5ad")
+    assert cells.uns["mph_landscape"]["clouds"]["n_points"].sum() == cells.n_obs > 0
+
+
+def test_slide_too_large_for_memory_is_streamed(molecules, monkeypatch, no_pictures):
+    as_sdata(molecules).write("slide.zarr")
+    monkeypatch.setattr("topocell.tl._topact.limits.usable_memory", lambda: 1000)
+    assert "--stream" in refusal("topact slide.zarr -r profiles.csv -o out.zarr --no-stream")
+    succeeds("topact slide.zarr -r profiles.csv -o out.zarr --no-keep-confidence")
+    assert list(read_zarr("out.zarr").images) == ["topact_details"]
+
+
+def test_options_reach_the_library(molecules, no_pictures):
+    two = pd.concat([molecules.assign(animal=1), molecules.head(9).assign(animal=2)])
+    two.rename(columns={"gene": "probe"}).to_csv("slide.csv", index=False)
+    geopandas.GeoSeries([shapely.box(-0.5, -0.5, 19.5, 9.5)], crs=4326).to_file("mask.geojson")
+    assert "--column gene=NAME" in refusal(f"{RUN} -o out.h5ad")
+    options = "--column gene=probe --section-key animal --section 1 --mask mask.geojson --radii 2,4 --no-refine"
+    succeeds(f"{RUN} -o out.h5ad {options}")
+    table = anndata.read_h5ad("out.h5ad")
+    assert table.obsm["topact_confidence"].shape == (200, 2, 9)
+    assert table.uns["topact"]["genes"]["n_molecules"] == len(molecules)
+    assert not table.uns["topact"]["params"]["refine"]
+
+
+def test_bins_keep_their_rows(expected, no_pictures):
+    bins = anndata.AnnData(expected.X, var=expected.var[[]], obsm={"spatial": expected.obsm["spatial"]})
+    bins.write_h5ad("bins.h5ad")
+    succeeds("topact bins.h5ad -r profiles.csv -o out.zarr --mask none --section-key none")
+    table = read_zarr("out.zarr")["bins"]
+    assert list(table.obs_names) == list(bins.obs_names)
+    assert (table.obs["topact"].to_numpy() == expected.obs["topact"].to_numpy()).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("-o out.h5ad --stream", "ends in .zarr"),
+        ("-o out.zarr --radii 2,x", "--radii"),
+        ("-o out.zarr --column probe", "ROLE=NAME"),
+        ("-o out.zarr --classifier svm", "single cells"),
+        ("-o out.zarr --stream --threshold 7", "threshold must be"),
+        ("-o out.zarr --stream -r other.csv", "Gfap"),
+        ("-o out.zarr -r .", "not a zarr store"),
+        ("-o out.zarr -r broken.h5ad", "broken.h5ad cannot be read"),
+        ("-o out.zarr --mask broken.geojson", "broken.geojson cannot be read"),
+    ],
+)
+def test_bad_input(options, cause):
+    Path("other.csv").write_text("gene,A,B\nGfap,1,2\nPlp1,2,1\n")
+    for name in ("broken.h5ad", "broken.geojson"):
+        Path(name).write_text("half")
+    assert cause in refusal(f"{RUN} {options}")
+
+
+def opened(name, cell_type_key="cell_type", gene_key=None):
+    return read_reference(Path(name), cell_type_key=cell_type_key, gene_key=gene_key, decimal=None)
+
+
+def test_references_of_cells_and_classifiers(profiles):
+    cells = tc.datasets.synthetic_reference(profiles, n_cells=100)
+    cells.write_h5ad("cells.h5ad")
+    cells.write_zarr("cells.zarr")
+    SpatialData(tables={"cells": cells}).write("atlas.zarr")
+    tc.tl.train_classifier(cells).save("model")
+    for name in ("cells.h5ad", "cells.zarr", "atlas.zarr", "atlas.zarr/tables/cells"):
+        assert (opened(name).X != cells.X).nnz == 0
+    assert opened("model").cell_types == list(cells.obs["cell_type"].cat.categories)
+    with pytest.raises(ValueError, match=re.escape("have obs['class']")):
+        opened("atlas.zarr", "class")
+
+
+@pytest.mark.parametrize(
+    ("text", "gene_key", "genes"),
+    [
+        ("gene,A,B\nNA,1.5,2\nGfap,3,4\n", None, ["NA", "Gfap"]),
+        ("A\tB\nNA\t1.5\t2\nGfap\t3\t4\n", None, ["NA", "Gfap"]),
+        ("Means\n\nA;Gene;B\n1,5;NA;2\n3;Gfap;4\n", None, ["NA", "Gfap"]),
+        (",gene,A,B\n0,NA,1.5,2\n1,Gfap,3,4\n", None, ["NA", "Gfap"]),
+        ("id,symbol,A,B\nE1,NA,1.5,2\nE2,Gfap,3,4\n", "symbol", ["NA", "Gfap"]),
+        ("entrez,A,B\n14580,1.5,2\n18823,3,4\n", None, ["14580", "18823"]),
+        (",A,B\n14580,1.5,2\n18823,3,4\n", None, ["14580", "18823"]),
+    ],
+)
+def test_tables_of_profiles(text, gene_key, genes):
+    Path("means.csv").write_text(text)
+    table = opened("means.csv", gene_key=gene_key)
+    assert list(table.index) == genes
+    assert table.to_dict("list") == {"A": [1.5, 3], "B": [2, 4]}

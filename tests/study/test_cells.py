@@ -130,7 +130,7 @@ def test_the_table_survives_saving_and_suits_scanpy_and_squidpy(kidney, tmp_path
     cells.write(tmp_path / "cells.h5ad")
     sc.pp.normalize_total(cells)
     sc.pp.log1p(cells)
-    sc.tl.rank_genes_groups(cells, "cell_type")
+    sc.tl.rank_genes_groups(cells, "cell_type", groups=["IMMUNE", "PODS"])
     assert cells.uns["rank_genes_groups"]["names"]["IMMUNE"][0].startswith("Immune")
     sq.gr.spatial_neighbors_radius(cells, radius=25)
     assert cells.obsp["spatial_connectivities"].nnz > cells.n_obs

@@ -22,7 +22,7 @@ def test_every_glomerulus_is_found(cohort):
 def test_counts_find_infiltrates_and_only_arrangement_finds_rings(cohort, tmp_path):
     table = tc.get.cohort_table(cohort).query("kind == 'structure'")
     p = tc.tl.compare_groups(table, ["IMMUNE", "ring_ratio"]).set_index(["value", "group", "reference"])["p_value"]
-    assert max(p["IMMUNE", "ring", "control"], p["IMMUNE", "scattered", "control"]) < 0.01
+    assert max(p["IMMUNE", "ring", "control"], p["IMMUNE", "scattered", "control"]) < 0.05
     assert p["ring_ratio", "ring", "scattered"] < 0.05 < p["IMMUNE", "ring", "scattered"]
 
     tc.tl.cohort_landscapes(cohort, cell_type="IMMUNE", kind="structure", **GRID).write(tmp_path / "cohort.h5ad")

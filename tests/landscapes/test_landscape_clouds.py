@@ -134,7 +134,6 @@ def test_spatialdata_needs_no_table_key(sdata):
     assert tc.get.landscapes(sdata, table_key="cells").obs["n_points"].tolist() == [30]
 
 
-@pytest.mark.filterwarnings("ignore:The `resolution` argument")
 def test_circles_in_other_units_are_moved(sdata, tissue):
     copied = tc.tl.mph_landscape(sdata, regions="circles", copy=True)
     inside = (np.hypot(*(tissue.obsm["spatial"] - 4.5).T) <= 4.8).sum()

@@ -19,13 +19,14 @@ from .windows import Windows
 
 MAX_SCALE = 8.0
 _PUBLISHED_RADII = np.arange(3, 10)
+_PUBLISHED_TYPES = 9
 # The paper's tissue has this much information in a spot, and so a scale of one.
 _NATS_PER_SPOT = 0.28
 _MOLECULES_PER_SPOT = (0.3, 2.5)
 _BURSTY_STRETCH = 0.2
 _MISFIT_STRETCH = 1.5
 # The molecules of a window are not quite independent.
-_SHARPNESS = 0.7
+_SHARPNESS = 0.6
 
 
 class LocalClassifier(Protocol):
@@ -108,7 +109,9 @@ def survey_slide(
     frequencies = gene_frequencies(shared, model.profiles)
     nats = information(with_ambient(within_reach(model.profiles, frequencies), frequencies, FIRST_AMBIENT), frequencies)
     shared_density = _to_power(density * shared.sum() / totals.sum(), 16)
-    molecules = np.clip(_NATS_PER_SPOT / max(nats, 1e-9), *_MOLECULES_PER_SPOT)
+    # More types are more rivals to rule out.
+    needed = _NATS_PER_SPOT * np.log(np.clip(len(model.profiles), 7, 24)) / np.log(_PUBLISHED_TYPES)
+    molecules = np.clip(needed / max(nats, 1e-9), *_MOLECULES_PER_SPOT)
     # Rounded, so that a molecule more or less changes nothing.
     scale = min(MAX_SCALE, _to_power(np.sqrt(molecules / shared_density), 8))
 

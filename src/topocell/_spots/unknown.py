@@ -77,19 +77,15 @@ class _Search:
         members = np.zeros(len(self.depths), bool)
         members[start] = True
         for step in range(_ROUNDS):
-            group, gains, surprise = self._fit(members)
-            if step >= 1 and not len(group.genes):
+            group, members, surprise = self._fit(members)
+            if step >= 2 and not len(group.genes):
                 return None
-            belief = expit(gains)
-            for _ in range(3):
-                belief = expit(gains + _NEIGHBOUR_BONUS * (self.neighbours @ belief) - _ENTRY_COST)
-            members = belief > 0.5
             if not _FEWEST_BLOCKS <= members.sum() <= len(members) - _FEWEST_BLOCKS:
                 return None
         return group if len(group.genes) >= _FEWEST_GENES and surprise >= _LEAST_SURPRISE else None
 
-    def _fit(self, members: NDArray[np.bool_]) -> tuple[Group, Floats, float]:
-        """Return the group of these blocks, every block's gain from joining it, and its genes' total surprise."""
+    def _fit(self, members: NDArray[np.bool_]) -> tuple[Group, NDArray[np.bool_], float]:
+        """Return the group of these blocks, the blocks that belong to it next, and its genes' total surprise."""
         counts, depths, profiles = self.counts, self.depths, self.profiles
         inside = counts.T @ members.astype(np.float32)
         outside, size = np.maximum(self.totals - inside, 0), float(depths[members].sum())
@@ -114,16 +110,27 @@ class _Search:
         known = self.known - depths[:, None] * np.log(scales) + self._depth_scores(means)
         gains = novelty + counts @ np.log(blend) + self._depth_scores(depths[members].mean())[:, 0] - known.max(axis=1)
 
+        odds = gains
+        for _ in range(3):
+            odds = gains + _NEIGHBOUR_BONUS * (self.neighbours @ expit(odds)) - _ENTRY_COST
+
+        # A gene is not credited with the blocks that belong only because they hold it.
+        pull = counts.data * (ratios - np.log(size + prior))
+        credited = np.bincount(genes, own * (np.repeat(odds, per_block) > pull), len(base))
         expected = base * size
-        rich = np.flatnonzero((inside >= 3) & (inside > 2 * expected))
+        rich = np.flatnonzero((credited >= 3) & (credited > 2 * expected))
         # Given a gene's total, its share inside the group does not depend on the platform.
         share = expected[rich] / (expected[rich] + (expected_outside * factors)[rich])
-        tail = bdtrc(np.rint(inside[rich]).astype(int) - 1, np.rint(self.totals[rich]).astype(int), share.astype(float))
+        tail = bdtrc(
+            np.rint(credited[rich]).astype(int) - 1,
+            np.rint(credited[rich] + outside[rich]).astype(int),
+            share.astype(float),
+        )
         surprise = -np.log(len(base) * tail + 1e-300)
         rich = rich[np.argsort(-surprise, kind="stable")[: (surprise > 0).sum()]]
         profile = normalised((inside + prior * base) / factors)
         group = Group(members, profile, float(gains[members].sum() / size), rich, inside[rich] / expected[rich])
-        return group, gains, float(surprise[surprise > 0].sum())
+        return group, odds > 0, float(surprise[surprise > 0].sum())
 
     def _depth_scores(self, means: Floats) -> Floats:
         return self.depth_weight * (self.depths[:, None] * np.log(means) - means)

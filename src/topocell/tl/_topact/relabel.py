@@ -139,4 +139,5 @@ def _relabel_lazily(sdata: Any, keys: Keys, decide: Any) -> None:
     )
     sdata.images[keys.details] = details.copy(data=planes[:-1])
     # The new counts would take a pass over the slide.
-    sdata.tables[keys.types].obs.drop(columns=names.N_SPOTS, errors="ignore", inplace=True)
+    types = sdata.tables[keys.types]
+    types.obs = types.obs.drop(columns=names.N_SPOTS, errors="ignore")

@@ -94,7 +94,8 @@ def choose_elements(
 
     names = [name for name, points in sdata.points.items() if gene_column(points) is not None]
     own = {Keys(key).counts for table in sdata.tables.values() for key in table.uns}
-    names = [name for name in names if name not in own] or names
+    if not own.issuperset(names) or _tables_of_bins(sdata):
+        names = [name for name in names if name not in own]
     fields_of_view = all(re.fullmatch(r"\d+_points", name) and "fov" in sdata.points[name].columns for name in names)
     if len(names) > 1 and not fields_of_view:
         raise ValueError(
@@ -113,14 +114,18 @@ def units_of(data: Any, names: list[str]) -> tuple[str, float]:
     return unit or "", microns or np.nan
 
 
-def _choose_table(sdata: "SpatialData") -> str:
+def _tables_of_bins(sdata: "SpatialData") -> list[str]:
     sizes = {name: int(found[1] or found[2]) for name in sdata.tables if (found := _BINNED_TABLE.search(name))}
     finest = [name for name, size in sizes.items() if size == min(sizes.values())]
-    names = finest or [
+    return finest or [
         name
         for name, table in sdata.tables.items()
         if (SPATIAL in table.obsm or "array_row" in table.obs) and SPOT_ID not in table.obs
     ]
+
+
+def _choose_table(sdata: "SpatialData") -> str:
+    names = _tables_of_bins(sdata)
     if len(names) > 1:
         raise ValueError(f"Several tables could hold bins: {examples(names, 20)}. Pass table_key= with one of them.")
     if not names:

@@ -172,6 +172,10 @@ class _Writer:
                     COUNT: counts.data,
                 }
             )
+            # Without pandas' metadata, dask would take the genes for a categorical with no categories.
+            table = table.replace_schema_metadata(
+                pa.Schema.from_pandas(table.schema.empty_table().to_pandas(), False).metadata
+            )
             path = counts_folder(self.space.store, self.keys) / f"part.{self._number(box)}.parquet"
             self._whole(
                 path,

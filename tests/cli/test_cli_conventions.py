@@ -65,6 +65,7 @@ def test_mistakes_take_one_line(line, cause):
         ("Pass store= to stream, or a larger spot_size=.", "Pass --stream to stream, or a larger --spot-size."),
         ("cell_type_key='a' is not in obs", "--cell-type-key 'a' is not in obs"),
         ("Pass columns={'x': '...', 'gene': '...'}.", "Pass --column x=NAME --column gene=NAME."),
+        ("Using radii=[3, 5].", "Using --radii 3,5."),
         ("Pass overwrite=True.", "Pass --overwrite."),
         ("data/section=1/a.csv, with tile_size=3", "data/section=1/a.csv, with tile_size=3"),
     ],

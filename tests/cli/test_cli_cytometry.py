@@ -20,7 +20,7 @@ def test_rare_population_ranks_first(events):
     np.testing.assert_array_equal(adata.obs["population"] == "0", events["gate"] == "stem")
     page = Page("out.html")
     assert page.pictures
-    assert "<b>stem</b> | 20 | 0 | 20 | 1 | 1 | 1" in page.text
+    assert "<b>stem</b> | 20 | 0 | 20 | 1.00 | 1.00 | 1.00" in page.text
     assert "--cofactor | 150 | default" in page.text
 
 
@@ -51,7 +51,10 @@ class TestPreparation:
 
     @pytest.mark.parametrize(
         "matrix",
-        ["CD3,CD19,CD34\n1,0.2,0\n0,1,0.1\n0,0,1\n", "dye,CD3,CD19,CD34\nCD34,0,0,1\nCD3,1,0.2,0\nCD19,0,1,0.1\n"],
+        [
+            "CD3,CD19,CD34\n1,0.2,0\n0,1,0.1\n0,0,1\n",
+            "CD3,dye,CD19,CD34,remark\n0,CD34,0,1,new lot\n1,CD3,0.2,0,ok\n0,CD19,1,0.1,ok\n",
+        ],
     )
     def test_own_matrix(self, events, matrix):
         Path("spillover.csv").write_text(matrix)

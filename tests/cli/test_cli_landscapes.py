@@ -42,6 +42,10 @@ class TestTables:
         assert list(stored()["clouds"]["n_points"]) == [40] * 8
         np.testing.assert_allclose(anndata.read_h5ad("out.h5ad").obsm["spatial"], cells[["x", "y"]])
 
+    def test_pooling_samples_on_request_gets_a_warning(self, cells):
+        cells.rename(columns={"cloud": "sample"}).to_csv("cells.csv", index=False)
+        assert "over each other" in succeeds(f"landscapes cells.csv --groupby kind {AXES} -o out.h5ad -q").stderr
+
     def test_parquet_with_regions_and_other_names(self, cells):
         cells.rename(columns={"x": "col", "y": "row"}).to_parquet("cells.parquet")
         halves = [shapely.box(-99, -99, 0, 99), shapely.box(0, -99, 99, 99)]
@@ -57,7 +61,7 @@ class TestTables:
         ("a,b\n1,2\n3,4\n", "no column for x"),
         ("x,X,y\n1,1,2\n3,3,4\n", "several columns for x"),
         ("x,y,y\n1,1,2\n3,3,4\n", "several columns called y"),
-        ("x,y\n1,2\n3,\n5,6\n", "in row 2 it is empty"),
+        ("x,y\n1,2\n3,\n5,6\n", "in row 2 it is missing"),
         ("x,y\n1,2\n3,4\n5,six\n7,8\n", "in row 3 it is 'six'"),
         ("x,y,sample,section\n1,2,a,1\n3,4,b,2\n", "Choose with --groupby"),
         ("", "no rows of numbers"),

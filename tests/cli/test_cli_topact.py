@@ -108,6 +108,7 @@ def test_bins_keep_their_rows(expected, no_pictures):
         ("-o out.zarr --classifier svm", "single cells"),
         ("-o out.zarr --stream --threshold 7", "threshold must be"),
         ("-o out.zarr --stream -r other.csv", "Gfap"),
+        ("-o out.zarr -r unnamed.csv", "no column of gene names"),
         ("-o out.zarr -r .", "not a zarr store"),
         ("-o out.zarr -r broken.h5ad", "broken.h5ad cannot be read"),
         ("-o out.zarr --mask broken.geojson", "broken.geojson cannot be read"),
@@ -115,6 +116,7 @@ def test_bins_keep_their_rows(expected, no_pictures):
 )
 def test_bad_input(options, cause):
     Path("other.csv").write_text("gene,A,B\nGfap,1,2\nPlp1,2,1\n")
+    Path("unnamed.csv").write_text("A,B,C\n1,1,2\n3,2,1\n")
     for name in ("broken.h5ad", "broken.geojson"):
         Path(name).write_text("half")
     assert cause in refusal(f"{RUN} {options}")
@@ -145,7 +147,7 @@ def test_references_of_cells_and_classifiers(profiles):
         ("Means\n\nA;Gene;B\n1,5;NA;2\n3;Gfap;4\n", None, ["NA", "Gfap"]),
         (",gene,A,B\n0,NA,1.5,2\n1,Gfap,3,4\n", None, ["NA", "Gfap"]),
         ("id,symbol,A,B\nE1,NA,1.5,2\nE2,Gfap,3,4\n", "symbol", ["NA", "Gfap"]),
-        ("entrez,A,B\n14580,1.5,2\n18823,3,4\n", None, ["14580", "18823"]),
+        ("entrez,A,B\n14580,1.5,2\n18823,3,4\n", "entrez", ["14580", "18823"]),
         (",A,B\n14580,1.5,2\n18823,3,4\n", None, ["14580", "18823"]),
     ],
 )

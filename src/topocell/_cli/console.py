@@ -17,7 +17,7 @@ import click
 _BAD_INPUT = (ValueError, KeyError, TypeError, OSError, MemoryError)
 # The library's arguments whose option has another name.
 _RENAMED = {"store": "stream", "columns": "column"}
-_ARGUMENT = re.compile(r"(?<![\w/.-])([a-z_]+)=(True\b|\{[^}]*\}|)")
+_ARGUMENT = re.compile(r"(?<![\w/.-])([a-z_]+)=(True\b|\{[^}]*\}|\[[\d, ]+\]|)")
 _NOTES, COMMAND_LINE = "topocell.notes", "topocell.command_line"
 
 logger = logging.getLogger("topocell")
@@ -92,6 +92,8 @@ def _as_options(text: str, command: click.Command) -> str:
             return match[0]
         if match[2].startswith("{"):
             return " ".join(f"{name} {role}=NAME" for role in re.findall(r"'(\w+)':", match[2])) or name
+        if match[2].startswith("["):
+            return f"{name} {match[2][1:-1].replace(' ', '')}"
         return name + (" " if not match[2] and re.match(r"[^\s.,;)]", text[match.end() :]) else "")
 
     return _ARGUMENT.sub(option, text)
@@ -125,7 +127,7 @@ class _Listener(logging.Handler):
         if note.is_warning or not self.quiet:
             tqdm.write(("Warning: " if note.is_warning else "  ") + note.text, file=self.terminal)
 
-    def show_warning(self, message: Warning | str, category: type[Warning], *_: Any) -> None:
+    def show_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         # By who warned, since `stacklevel` blames our lines for other packages' warnings too.
         frame = inspect.currentframe()
         while frame and frame.f_globals.get("__name__") in (__name__, "warnings", "_py_warnings"):

@@ -115,7 +115,7 @@ def _read(files: tuple[Path, ...], given: dict[str, Any]) -> AnnData:
 def _prepare(adata: AnnData, given: dict[str, Any]) -> None:
     """Compensate if there is a matrix, and transform."""
     from .._keys import cytometry as keys
-    from .inputs import read_spillover
+    from .inputs import read_matrix
 
     spillover, compensate = given["spillover"], given["compensate"]
     if keys.ARCSINH in adata.uns and not (compensate or spillover or given["cofactor"] or given["force"]):
@@ -126,8 +126,9 @@ def _prepare(adata: AnnData, given: dict[str, Any]) -> None:
         compensate = spillover is not None or (in_files is not None and len(in_files) > 0)
     try:
         if compensate:
-            matrix = spillover and read_spillover(spillover, given["decimal"])
+            matrix = spillover and read_matrix(spillover, given["decimal"])
             tc.pp.compensate(adata, spillover=matrix, force=given["force"])
+            logger.info(f"Compensated with {spillover or 'the spillover matrix of each file'}.")
         tc.pp.arcsinh(adata, cofactor=given["cofactor"], force=given["force"])
     except ValueError as error:
         if "force=True" in str(error):
@@ -139,6 +140,7 @@ def _describe(report: Report, adata: AnnData, key: str, gate_key: str | None) ->
     import pandas as pd
 
     from .._keys import cytometry as keys
+    from ..get._cytometry._events import channel_names
 
     populations = tc.get.populations(adata, key).rename_axis("population")
     markers = adata.uns[key]["params"]["markers"]
@@ -153,7 +155,7 @@ def _describe(report: Report, adata: AnnData, key: str, gate_key: str | None) ->
         report.chosen["cofactor"] = pd.unique(adata.uns[keys.ARCSINH]["params"]["cofactor"])
 
     shown = "each population" if len(populations) <= _MAX_POPULATIONS else f"the first {_MAX_POPULATIONS} populations"
-    caption = f"The mean of each marker in {shown}, from the lowest population to the highest."
+    caption = f"The mean of each marker in {shown}, with each marker scaled from 0 to 1."
     report.picture(caption, tc.pl.populations, adata, key, n_populations=_MAX_POPULATIONS)
     if key == keys.XSHIFT:
         report.chosen["n_neighbors"] = adata.uns[key]["n_neighbors"]
@@ -177,5 +179,5 @@ def _describe(report: Report, adata: AnnData, key: str, gate_key: str | None) ->
         report.table("Events of each population in each sample", counts.iloc[:, :_MAX_POPULATIONS])
     if (samples := adata.uns.get(keys.SOURCE, {}).get("samples")) is not None:
         report.table("Files", samples.set_index(keys.SAMPLE), "As they were read.")
-    used = adata.var.filter([keys.CHANNEL]).assign(used=adata.var_names.isin(markers))
-    report.table("Markers", used.rename_axis("marker"), f"Kept beside them, in obs: {', '.join(adata.obs)}.")
+    used = pd.DataFrame({keys.CHANNEL: channel_names(adata), "used": adata.var_names.isin(markers)}, adata.var_names)
+    report.table("Markers", used.rename_axis("marker"), f"Kept beside them, in obs: {', '.join(adata.obs.columns)}.")

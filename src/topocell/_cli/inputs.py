@@ -62,28 +62,28 @@ def read_reference(path: Path, *, cell_type_key: str, gene_key: str | None, deci
     return _read_profiles(path, gene_key, decimal)
 
 
-def read_spillover(path: Path, decimal: str | None) -> pd.DataFrame:
-    """Read a matrix of dyes × detectors, whose rows need not be named."""
-    table = _read_table(path, decimal)
-    return table.set_index(table.columns[0]) if table.shape[1] > len(table) else table
-
-
-def _read_profiles(path: Path, gene_key: str | None, decimal: str | None) -> pd.DataFrame:
-    """Read genes × types. The genes are in the column `gene_key`, or else the first of text, or else the first."""
+def read_matrix(path: Path, decimal: str | None, gene_key: str | None = None) -> pd.DataFrame:
+    """Read a table of numbers, whose rows are named by the column `gene_key`, or else by the first of text."""
     table = _read_table(path, decimal)
     if not is_numeric_dtype(table.index):
         table = table.reset_index(names="")
-    # A column of numbers with a stray word is no annotation: it stays, to be refused by name.
+    # A column of numbers with a stray word is no annotation: it is refused below.
     text = [name for name in table if not is_numeric_dtype(table[name])]
     text = [name for name in text if pd.to_numeric(table[name], errors="coerce").isna().mean() > 0.5]
     if gene_key is not None:
         check_key("gene_key", gene_key, list(table), str(path))
-    elif text or table.index.equals(pd.RangeIndex(len(table))):
-        gene_key = (text or list(table))[0]
-    if unused := [name for name in text if name != gene_key]:
+    names = next(iter(text), None) if gene_key is None else gene_key
+    if unused := [name for name in text if name != names]:
         logger.info(f"Left out the text columns {examples(map(repr, unused))} of {path}.")
-    table = table.drop(columns=unused)
-    return (table if gene_key is None else table.set_index(gene_key)).rename(index=str)
+    table = table.drop(columns=unused) if names is None else table.drop(columns=unused).set_index(names)
+    return table.apply(_numbers, path=path)
+
+
+def _read_profiles(path: Path, gene_key: str | None, decimal: str | None) -> pd.DataFrame:
+    table = read_matrix(path, decimal, gene_key)
+    if table.index.equals(pd.RangeIndex(len(table))):
+        raise ValueError(f"{path} has no column of gene names. If they are numbers, name it with --gene-key.")
+    return table.rename(index=str)
 
 
 def read_cells(path: Path, *, x: str | None, y: str | None, wanted: Iterable[str], decimal: str | None) -> AnnData:
@@ -120,12 +120,15 @@ def _coordinate(table: pd.DataFrame, path: Path, axis: str, name: str | None) ->
             f"{path} has {'several columns' if found else 'no column'} for {name or axis} among "
             f"{examples(map(repr, table), 30)}. Name it with --{axis}."
         )
-    column = table.pop(found[0])
+    return _numbers(table.pop(found[0]), path)
+
+
+def _numbers(column: pd.Series, path: Path) -> pd.Series:
     numbers = pd.to_numeric(column, errors="coerce")
     if numbers.isna().any():
         row = int(numbers.isna().to_numpy().argmax())
-        value = "empty" if pd.isna(column.iloc[row]) else repr(column.iloc[row])
-        raise ValueError(f"The column {found[0]!r} of {path} must hold numbers, but in row {row + 1} it is {value}.")
+        value = "missing" if pd.isna(column.iloc[row]) else repr(column.iloc[row])
+        raise ValueError(f"The column {column.name!r} of {path} must hold numbers, but in row {row + 1} it is {value}.")
     return numbers
 
 

@@ -71,9 +71,11 @@ class Report:
 
     def table(self, title: str, frame: pd.DataFrame, caption: str = "") -> None:
         """Add the first rows of a table, with its index as the first column."""
-        header = [str(name or "").replace("_", " ") for name in (frame.index.name, *frame.columns)]
+        header = [str(name) for name in (frame.index.name or "", *frame.columns)]
         numeric = [False, *(dtype.kind in "iuf" for dtype in frame.dtypes)]
-        rows = [[str(name), *map(as_text, row)] for name, *row in frame.head(MAX_ROWS).itertuples(name=None)]
+        shown = frame.head(MAX_ROWS)
+        columns = [map(str, shown.index), *(_column_as_text(column) for _, column in shown.items())]
+        rows = [list(row) for row in zip(*columns, strict=True)]
         self.tables.append(Table(title, caption, header, numeric, rows, len(frame)))
 
     def facts(self, title: str, facts: Mapping[str, Any]) -> None:
@@ -122,3 +124,12 @@ def as_text(value: Any) -> str:
     if isinstance(value, Real):
         return f"{value:,.0f}" if isinstance(value, Integral) or abs(float(value)) >= 1000 else f"{value:.4g}"
     return str(value)
+
+
+def _column_as_text(column: pd.Series) -> list[str]:
+    """Give a column of measurements one number of decimals, unless its values span too wide a range for that."""
+    if column.dtype.kind == "f" and len(sizes := column.abs()[np.isfinite(column) & (column != 0)]):
+        decimals = max(0, 2 - int(np.floor(np.log10(sizes.median()))), -int(np.floor(np.log10(sizes.min()))))
+        if decimals <= 5:
+            return ["" if pd.isna(value) else f"{value:,.{decimals}f}" for value in column]
+    return list(map(as_text, column))

@@ -125,11 +125,11 @@ def topact(
         described = Report("Cell types by TopACT", f"{data}, against {reference}")
         describe_labels(described, slide)
         described.chosen["stream"] = streamed
+        described.write(page)
         if streamed:
             store.replace(result)
         else:
             _write(slide, result)
-        described.write(page)
     return described.summary(*paths)
 
 
@@ -221,7 +221,7 @@ def describe_labels(report: Report, slide: Any) -> None:
             report.picture(prefix + caption, plot, slide, section=section)
 
     sizes = sizes.sort_values(ascending=False, kind="stable").rename_axis("cell_type")
-    shares = {"spots": sizes, "% of labelled": (100 * labelled / labelled.sum()).round(2).reindex(sizes.index)}
+    shares = {"spots": sizes, "% of labelled": (100 * labelled / labelled.sum()).reindex(sizes.index)}
     report.table("Cell types", pd.DataFrame(shares))
     if len(unknown := tc.get.unknown_groups(slide)):
         top = unknown.groupby("group")["gene"].agg(lambda genes: ", ".join(genes[:15]))

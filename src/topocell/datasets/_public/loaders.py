@@ -196,4 +196,6 @@ def _profiles(means: pd.DataFrame, credit: str) -> pd.DataFrame:
 
 def _tumour_cells(obs: pd.DataFrame, xy: np.ndarray) -> AnnData:
     obs.index = obs.index.astype(str)
-    return AnnData(obs=obs, obsm={"spatial": np.ascontiguousarray(xy)}, uns={CREDIT: _VIPOND})
+    adata = AnnData(obs=obs, uns={CREDIT: _VIPOND})
+    adata.obsm["spatial"] = np.ascontiguousarray(xy)
+    return adata

@@ -18,7 +18,7 @@ _STARTS = 3
 _ROUNDS = 7
 _FEWEST_BLOCKS = 4
 _FEWEST_GENES = 2
-_LEAST_SURPRISE = 5.0
+_LEAST_SURPRISE = 8.0
 _NEIGHBOUR_BONUS = 3.0
 _ENTRY_COST = 2.5
 # A type that the reference lacks spends more molecules than the average type on genes that are rare in all of them.
@@ -75,14 +75,15 @@ class _Search:
 
     def grow(self, start: NDArray[np.intp]) -> Group | None:
         members = np.zeros(len(self.depths), bool)
-        members[start] = True
+        members[start], most = True, 0.0
         for step in range(_ROUNDS):
             group, members, surprise = self._fit(members)
+            most = max(most, surprise if len(group.genes) >= _FEWEST_GENES else 0)
             if step >= 2 and not len(group.genes):
                 return None
             if not _FEWEST_BLOCKS <= members.sum() <= len(members) - _FEWEST_BLOCKS:
                 return None
-        return group if len(group.genes) >= _FEWEST_GENES and surprise >= _LEAST_SURPRISE else None
+        return group if most >= _LEAST_SURPRISE else None
 
     def _fit(self, members: NDArray[np.bool_]) -> tuple[Group, NDArray[np.bool_], float]:
         """Return the group of these blocks, the blocks that belong to it next, and its genes' total surprise."""

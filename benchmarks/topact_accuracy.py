@@ -27,11 +27,11 @@ DIFFUSIONS = range(8)
 PUBLISHED = {"spot_size": 1, "radii": range(3, 10), "neighborhood": "square", "threshold": 0.5}
 # Each method's title, and its numbers of tissues without and with diffusion.
 METHODS = {
-    "default": ("Default", 100, 10),
-    "unrefined": ("`refine=False`", 20, 10),
-    "svm": ("Published SVM", 5, 2),
+    "default": ("Default", 100, 5),
+    "unrefined": ("`refine=False`", 20, 5),
+    "svm": ("Published SVM", 3, 2),
     "sainsc": ("Sainsc", 5, 2),
-    "modal": ("Modal bin 20", 100, 10),
+    "modal": ("Modal bin 20", 20, 5),
     "rctd": ("RCTD, bin 20", 1, 1),
 }
 RARE_TYPES = ["IMMUNE", "PODS", "UROTHELIUM"]
@@ -149,7 +149,7 @@ def paper(args):
     print_table(rows)
     print("\nTissues:", results.groupby(["method", "diffusion"]).size().unstack(), sep="\n")
     if "sainsc" in methods:
-        print("\nSainsc:", pd.DataFrame(map(runs.sainsc_setting, DIFFUSIONS)).T, sep="\n")
+        print("\nSainsc:", pd.DataFrame(map(runs.sainsc_setting, DIFFUSIONS)), sep="\n")
     if args.figure:
         draw(results, args.figure)
 
@@ -209,10 +209,10 @@ def unknown(args):
     rows = []
     for missing, found in shares.items():
         own, others = np.array(found).T
-        row = {"Left out": missing or "Nothing", "Its spots flagged": "", "Worst tissue": "", "Tissues under 70%": ""}
+        row = {"Left out": missing or "Nothing", "Its spots flagged": "", "Worst tissue": "", "Seeds under 70%": ""}
         if missing:
             row |= {"Its spots flagged": spread(own), "Worst tissue": f"{100 * own.min():.1f}"}
-            row["Tissues under 70%"] = int((own < 0.7).sum())
+            row["Seeds under 70%"] = ", ".join(map(str, FIRST_SEED + np.flatnonzero(own < 0.7))) or "None"
         rows.append(row | {"Others flagged": f"{100 * others.mean():.2f}", "Most": f"{100 * others.max():.2f}"})
     print_table(rows)
 
@@ -289,7 +289,7 @@ def _false_regions(regions, true):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    for function, tissues in {paper: 100, robustness: 20, unknown: 20, real: None, rare: 10}.items():
+    for function, tissues in {paper: 100, robustness: 20, unknown: 20, real: None, rare: 5}.items():
         command = commands.add_parser(function.__name__, help=function.__doc__)
         command.set_defaults(run=function)
         if tissues:

@@ -48,6 +48,7 @@ nb_merge_streams = True
 # The notebooks' kernels inherit these: their figures need the inline backend, and a page needs no progress bars.
 os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
 os.environ["TQDM_MININTERVAL"] = "1e9"
+os.environ["PYTHONWARNINGS"] = "ignore:IProgress not found"
 
 html_theme = "pydata_sphinx_theme"
 html_title = "topocell"

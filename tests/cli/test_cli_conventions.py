@@ -140,6 +140,14 @@ def test_only_our_own_messages_are_shown(monkeypatch):
     assert succeeds(f"{RUN} -o c.h5ad --debug").stderr.count("their") == 2
 
 
+def test_nowhere_to_cache_names_the_variable(monkeypatch):
+    def uncachable(*args, **kwargs):
+        raise RuntimeError("cannot cache function 'f': no locator available for file 'f.py'")
+
+    monkeypatch.setattr(tc.tl, "mph_landscape", uncachable)
+    assert "NUMBA_CACHE_DIR" in refusal(f"{RUN} -o out.h5ad")
+
+
 def test_debug_gives_the_traceback():
     with pytest.raises(KeyError, match="absent"):
         call("landscapes cells.csv --groupby absent -o out.h5ad --debug")

@@ -62,6 +62,13 @@ class Command(click.Command):
             if debug:
                 raise
             raise click.ClickException(_as_options(describe(error), self)) from error
+        except RuntimeError as error:
+            # Usual in containers, whose packages and home folder are both read-only.
+            if debug or "no locator available" not in str(error):
+                raise
+            raise click.ClickException(
+                "Compiled code cannot be cached. Set NUMBA_CACHE_DIR to a writable folder."
+            ) from error
         if not quiet:
             click.echo("\n".join(summary))
 

@@ -17,7 +17,7 @@ _XY = ("x", "y")
 
 def frames_of(element: Any) -> Frames:
     """Return an element's transformations as matrices in the plane."""
-    frames = {}
+    frames: Frames = {}
     for system, transformation in get_transformation(element, get_all=True).items():
         # Asking for z as well lets a three-dimensional transformation through.
         matrix = transformation.to_affine_matrix((*_XY, "z"), (*_XY, "z"))

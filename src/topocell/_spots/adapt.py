@@ -118,7 +118,7 @@ def _depth_model(types: NDArray[np.intp], depths: Floats, n_classes: int) -> tup
 
 def _burstiness(blocks: Blocks, types: NDArray[np.intp], depths: Floats, frequencies: Floats) -> float:
     """Compare the pairs of molecules of one gene in a block with what the block's type would give by chance."""
-    common = np.flatnonzero(frequencies > min(0.002, frequencies.max() / 2))
+    common = np.flatnonzero(frequencies > min(0.002, float(frequencies.max()) / 2))
     counts = blocks.counts[:, common]
     members = types[:, None] == np.arange(types.max() + 1)
     shares = pooled(counts, members) / np.maximum(depths @ members, 1)[:, None]

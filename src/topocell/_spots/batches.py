@@ -84,7 +84,7 @@ def sort_batch(x: NDArray, y: NDArray, gene: NDArray, count: NDArray, n_genes: i
 
 def _readable(values: NDArray, dtype: type) -> NDArray:
     """Return the one array type that the kernel is compiled for."""
-    view = np.ascontiguousarray(values, dtype).view()
+    view: NDArray = np.ascontiguousarray(values, dtype).view()
     view.flags.writeable = False
     return view
 

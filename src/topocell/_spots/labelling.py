@@ -1,6 +1,6 @@
 """The published rule, from confidence matrices to labels."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +78,7 @@ def _first_confident(bits: NDArray, threshold: int) -> tuple[NDArray, NDArray, N
         best_type, best_window, best = n_types, 0, 0
         for window in range(n_windows):
             # The type rides in the low bits, so that one branchless maximum finds both.
-            top = 0
+            top: Any = 0
             for t in range(n_types):
                 top = max(top, (np.int64(bits[spot, window, t]) << 16) + 0xFFFF - t)
             if top >> 16 > best:

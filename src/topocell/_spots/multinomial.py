@@ -50,7 +50,7 @@ def _project(starts: NDArray, genes: NDArray, counts: NDArray, weights: NDArray,
 
 @kernel
 def _confidence(
-    projected: NDArray, wanted: NDArray, half_widths: NDArray, log_prior: NDArray, sharpness: float, out: NDArray
+    projected: NDArray, wanted: NDArray, half_widths: NDArray, log_prior: NDArray, sharpness: np.float32, out: NDArray
 ) -> None:
     n_windows, n_types, width = len(half_widths), len(log_prior), wanted.shape[1]
     columns = np.empty((half_widths.shape[1], width + 2 * half_widths.shape[1] - 2), np.float32)

@@ -105,7 +105,9 @@ class Refinement:
 
 
 @kernel
-def _own_evidence(projected: NDArray, solid: NDArray, per_molecule: NDArray, per_spot: NDArray, area: float) -> NDArray:
+def _own_evidence(
+    projected: NDArray, solid: NDArray, per_molecule: NDArray, per_spot: NDArray, area: np.float32
+) -> NDArray:
     """Return each class's log-likelihood of a spot's own genes and depth, per unit of area."""
     pad = (len(projected) - len(solid)) // 2
     own = np.empty((len(solid), len(per_spot), solid.shape[1]), np.float32)
@@ -119,7 +121,7 @@ def _own_evidence(projected: NDArray, solid: NDArray, per_molecule: NDArray, per
 
 
 @kernel
-def _seed(belief: NDArray, inside: NDArray, seeds: NDArray, share: float, weight: float) -> None:
+def _seed(belief: NDArray, inside: NDArray, seeds: NDArray, share: np.float32, weight: np.float32) -> None:
     """Turn regional evidence, which also speaks for unknown groups, into beliefs, and mix in the seed labels."""
     pad, (height, n_classes, width) = (len(inside) - len(seeds)) // 2, belief.shape
     scratch = np.empty((2, width), np.float32)

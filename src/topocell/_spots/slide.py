@@ -130,7 +130,7 @@ def _gather(
     gene_numbers: NDArray,
     spot_size: float,
     rounding: float,
-    box: tuple[int, int, int, int],
+    box: tuple[int, ...],
     spots: NDArray,
     genes: NDArray,
     counts: NDArray,

@@ -8,13 +8,10 @@ from scipy.sparse import csr_matrix
 
 from ._jit import kernel
 from .slide import SpotCounts
+from .svm_windows import LANES, TARGET_SUM, log_table, row_logits
 from .windows import Windows
 
 FOLDS = 5
-TARGET_SUM = 1e5
-# Counts up to this many share a running sum of weights; the rest of a larger or fractional count is added directly.
-_LEVELS = 8
-_LANES = 16
 
 
 @dataclass(frozen=True)
@@ -32,19 +29,33 @@ class Svm:
         numbers = np.zeros(len(self.slopes), np.int32)
         numbers[present] = np.arange(len(present))
         genes = numbers[counts.genes]
-        slopes = np.zeros((len(present), -(-self.offsets.size // _LANES) * _LANES))
-        slopes[:, : self.offsets.size] = self.slopes[present].reshape(len(present), self.offsets.size)
+        size, (n_folds, n_types) = self.offsets.size, self.offsets.shape
+        # Negated, because the sigmoid takes exp(-logit).
+        slopes, offsets = _aligned_zeros(len(present), -(-size // LANES) * LANES), np.zeros(-(-size // LANES) * LANES)
+        slopes[:, :size], offsets[:size] = -self.slopes[present].reshape(len(present), size), -self.offsets.ravel()
+        width, reach, half_widths = counts.box.shape[1], windows.reach, windows.half_widths()
+        columns = np.repeat(np.tile(np.arange(width, dtype=np.int32), counts.box.shape[0]), np.diff(counts.starts))
 
-        confidence = np.empty((np.count_nonzero(wanted), len(windows.radii), self.offsets.shape[1]), np.float32)
-        half_widths, done = windows.half_widths(), 0
-        for y in np.flatnonzero(wanted.any(axis=1)):
-            columns = np.flatnonzero(wanted[y])
-            logits, filled = _slide_row(
-                counts.starts, genes, counts.counts, counts.box.shape[1], y, columns, half_widths, slopes
+        confidence = np.zeros((np.count_nonzero(wanted), len(windows.radii), n_types), np.float32)
+        done = 0
+        for y in np.flatnonzero(wanted.any(axis=1)).tolist():
+            spots = np.flatnonzero(wanted[y]) + reach
+            odds, filled = row_logits(
+                counts.starts,
+                columns,
+                genes,
+                counts.counts,
+                width,
+                y + reach,
+                spots,
+                half_widths,
+                slopes,
+                offsets,
+                log_table(),
             )
-            logits = logits[..., : self.offsets.size].reshape(*filled.shape, *self.offsets.shape) + self.offsets
-            confidence[done : done + len(columns)] = _platt(logits.astype(np.float32)) * filled[..., None]
-            done += len(columns)
+            np.exp(np.minimum(odds, 80, out=odds), out=odds)
+            _average_folds(odds, filled, n_folds, confidence[done : done + len(spots)])
+            done += len(spots)
         return confidence
 
 
@@ -75,88 +86,25 @@ def _on_binary_grid(slopes: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.rint(slopes / step) * step
 
 
-def _platt(logits: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Normalise each fold's sigmoids over the types, and average the folds."""
-    sigmoids = 1 / (1 + np.exp(-np.maximum(logits, -80)))
-    return np.einsum("swft,swf->swt", sigmoids, 1 / (FOLDS * np.einsum("swft->swf", sigmoids)))
+def _aligned_zeros(n_rows: int, n_columns: int) -> NDArray[np.float64]:
+    """Return a matrix whose rows start on cache lines, so that a vector never straddles two."""
+    spare = np.zeros(n_rows * n_columns + 8)
+    first = -spare.ctypes.data % 64 // 8
+    return spare[first : first + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
 @kernel
-def _add_scaled(total: NDArray, row: NDArray, factor: float) -> None:
-    for k in range(len(total)):
-        total[k] += factor * row[k]
-
-
-@kernel
-def _slide_row(
-    starts: NDArray,
-    genes: NDArray,
-    counts: NDArray,
-    width: int,
-    y: int,
-    columns: NDArray,
-    half_widths: NDArray,
-    slopes: NDArray,
-) -> tuple[NDArray, NDArray]:
-    """Return Σ_g log1p(TARGET_SUM · v_g / n) · slopes[g] for the windows around some columns of a row.
-
-    `levels[v]` sums the slopes of the genes that have more than v molecules in the window, so that a molecule that
-    enters or leaves changes one row of it.
-    """
-    reach = half_widths.shape[1] - 1
-    logits = np.zeros((len(columns), len(half_widths), slopes.shape[1]))
-    filled = np.zeros((len(columns), len(half_widths)), np.bool_)
-    in_window = np.zeros(len(slopes))
-    levels = np.zeros((_LEVELS, slopes.shape[1]))
-    excess, place = np.empty(len(slopes), np.int32), np.full(len(slopes), -1, np.int32)
-    n_excess, n_present, total = 0, 0, 0.0
-
-    for window in range(len(half_widths)):
-        radius = half_widths[window, 0]
-        previous = -2 * reach - 2
-        # One step past the last column empties the window for the next radius.
-        for step in range(len(columns) + 1):
-            x = columns[step] + reach if step < len(columns) else width + 2 * reach + 2
-            for dy in range(-radius, radius + 1):
-                half, row = half_widths[window, abs(dy)], (y + reach + dy) * width
-                for sign in (-1.0, 1.0):
-                    if sign < 0:
-                        first, last = previous - half, min(previous + half + 1, x - half)
-                    else:
-                        first, last = max(previous + half + 1, x - half), x + half + 1
-                    if first < 0 or last > width:
-                        continue
-                    for i in range(np.uint32(starts[row + first]), np.uint32(starts[row + last])):
-                        gene = np.uint32(genes[i])
-                        old = in_window[gene]
-                        new = old + sign * counts[i]
-                        new = new if new > 1e-9 * old else 0.0
-                        in_window[gene] = new
-                        total += new - old
-                        n_present += (new > 0) - (old > 0)
-                        before, after = np.int64(min(old, _LEVELS)), np.int64(min(new, _LEVELS))
-                        for level in range(min(before, after), max(before, after)):
-                            _add_scaled(levels[level], slopes[gene], sign)
-                        if (new != after) != (old != before):
-                            if new != after:
-                                place[gene], excess[n_excess] = n_excess, gene
-                                n_excess += 1
-                            else:
-                                n_excess -= 1
-                                excess[place[gene]] = excess[n_excess]
-                                place[excess[n_excess]] = place[gene]
-            previous = x
-            if n_present == 0:
-                total = 0.0
-                continue
-            filled[step, window] = True
-            logit, unit, below = logits[step, window], TARGET_SUM / total, 0.0
-            for level in range(_LEVELS):
-                value = np.log(1 + unit * (level + 1))
-                _add_scaled(logit, levels[level], value - below)
-                below = value
-            for j in range(n_excess):
-                count = in_window[excess[j]]
-                rest = np.log((1 + unit * count) / (1 + unit * np.int64(min(count, _LEVELS))))
-                _add_scaled(logit, slopes[excess[j]], rest)
-    return logits, filled
+def _average_folds(odds: NDArray, filled: NDArray, n_folds: int, out: NDArray) -> None:
+    """Turn the odds against each type into probabilities, normalise them within each fold and average the folds."""
+    flat, n_types = odds.reshape(-1), out.shape[2]
+    for i in range(len(flat)):
+        flat[i] = np.float32(1) / (np.float32(1) + flat[i])
+    for spot in range(len(out)):
+        for window in range(out.shape[1]):
+            for fold in range(n_folds if filled[spot, window] else 0):
+                first, total = np.uint64(fold * n_types), np.float32(0)
+                for t in range(np.uint64(n_types)):
+                    total += odds[spot, window, first + t]
+                share = np.float32(1) / (np.float32(n_folds) * total)
+                for t in range(np.uint64(n_types)):
+                    out[spot, window, t] += share * odds[spot, window, first + t]

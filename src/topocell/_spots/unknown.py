@@ -109,7 +109,12 @@ class _Search:
 
         means = (molecules + 3 * depths.mean()) / (np.bincount(self.types[~members], minlength=len(profiles)) + 3)
         known = self.known - depths[:, None] * np.log(scales) + self._depth_scores(means)
-        gains = novelty + counts @ np.log(blend) + self._depth_scores(depths[members].mean())[:, 0] - known.max(axis=1)
+        gains = (
+            novelty
+            + counts @ np.log(blend)
+            + self._depth_scores(depths[members].mean(keepdims=True))[:, 0]
+            - known.max(axis=1)
+        )
 
         odds = gains
         for _ in range(3):

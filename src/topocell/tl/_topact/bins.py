@@ -40,7 +40,7 @@ def read_bins(table: AnnData, sdata: "SpatialData | None", where: str, reading: 
     sections, dropped = [], Counter[str]()
     for name, rows in rows_of_sections.items():
         places, to_units = _lattice(table.obs, centres, rows, where)
-        bins = sort_batch(*places[rows].T, rows, np.ones(len(rows)), table.n_obs)
+        bins = sort_batch(places[rows, 0], places[rows, 1], rows, np.ones(len(rows)), table.n_obs)
         _check_not_stacked(bins.sample, where, reading)
         member = np.zeros(table.n_obs, bool)
         member[rows] = True

@@ -52,8 +52,8 @@ class Rows(NamedTuple):
 
     def fill(self, rows: NDArray[np.int64], tile: TileResult, spots: NDArray[np.int64]) -> None:
         """Give each of these rows the result of one of a tile's wanted spots."""
-        for column, values in zip(self.labels, tile.labels, strict=True):
-            column[rows] = values[spots]
+        for field in Labels._fields:
+            getattr(self.labels, field)[rows] = getattr(tile.labels, field)[spots]
         copy_rows(tile.confidence, spots, self.confidence, rows)
 
 

@@ -34,7 +34,7 @@ class _Element(NamedTuple):
 
     where: str
     gene: str
-    count: str | None
+    counts: str | None
     sections: list[str]
     matrix: Matrix | None
 
@@ -47,7 +47,7 @@ def read_points(sdata: "SpatialData", names: list[str], reading: Reading) -> Sou
     for name, matrix in zip(names, matrices, strict=True):
         points = sdata.points[name]
         element = _describe(points, f"points[{name!r}]", matrix, reading)
-        used = [columns.X, columns.Y, element.gene, element.count, QUALITY_COLUMN, IS_GENE_COLUMN, *element.sections]
+        used = [columns.X, columns.Y, element.gene, element.counts, QUALITY_COLUMN, IS_GENE_COLUMN, *element.sections]
         partitions = points[[column for column in points.columns if column in used]].to_delayed()
         size = -(-len(partitions) // (_MOST_TASKS if reading.folder else _MOST_BATCHES_IN_MEMORY))
         groups += [(element, partitions[start : start + size]) for start in range(0, len(partitions), size)]
@@ -124,8 +124,8 @@ def _sort_rows(element: _Element, reading: Reading, frame: pd.DataFrame, codes: 
         x, y = np.round(apply(element.matrix, x, y), 6)
     counts = (
         np.ones(len(x), np.float32)
-        if element.count is None
-        else _numbers(frame, element.count, element.where, np.float32, 0)
+        if element.counts is None
+        else _numbers(frame, element.counts, element.where, np.float32, 0)
     )
 
     unfit, sections = {}, set()

@@ -89,7 +89,7 @@ def make_record(
         "spot_size": spot_size,
         "radii": np.array(plan.windows.radii),
     }
-    record = {
+    record: dict[str, Any] = {
         names.VERSION: names.FORMAT_VERSION,
         names.CELL_TYPES: np.array(classifier.cell_types, object),
         names.RADII: np.array(plan.windows.radii),

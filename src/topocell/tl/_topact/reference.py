@@ -79,7 +79,7 @@ def read_reference(
 
     # A few chunks at a time, so that an atlas needs no sum for each of its chunks at once.
     chunks = counts.chunks()
-    sums = sum(
+    sums: Any = sum(
         sum(thread_map(add_up, chunks[start : start + 16], n_jobs=n_jobs, description="Reading the reference"))
         for start in range(0, len(chunks), 16)
     )
@@ -122,7 +122,7 @@ def _type_names(labels: pd.Index, where: str) -> list[str]:
     return names
 
 
-def mean_counts(reference: Any, cell_type_key: str) -> tuple[pd.DataFrame, NDArray[np.int64] | None]:
+def mean_counts(reference: Any, cell_type_key: str) -> tuple[pd.DataFrame, NDArray | None]:
     """Return genes × types of mean counts per cell, with repeated genes summed, and the cells of each type if known."""
     source = read_reference(reference, cell_type_key, None, None, None)
     means, sizes = source.means.astype(float), None

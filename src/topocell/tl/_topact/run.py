@@ -192,7 +192,7 @@ def topact(
             from .streaming import check_destination, stream
 
             existing = check_destination(space, data, keys, params, overwrite)
-        reading = Reading(min_quality, section_key, section, space and space.molecules, threads)
+        reading = Reading(min_quality, section_key, section, space.molecules if space else None, threads)
         source = read_source(data, points, table_key, reading)
         if mask is not None:
             options = options._replace(mask=read_mask(mask, data, source.frames))

@@ -88,7 +88,7 @@ def choose_elements(
         return [], table_key
     if points_key is not None:
         names = [points_key] if isinstance(points_key, str) else list(points_key)
-        for name in names or [None]:
+        for name in names or [""]:
             check_key("points_key", name, list(sdata.points), "sdata.points")
         return names, None
 
@@ -108,7 +108,7 @@ def choose_elements(
 def units_of(data: Any, names: list[str]) -> tuple[str, float]:
     """Return the name and the length in microns of the element's unit, as "" and NaN where no reader recorded them."""
     attrs = getattr(data, "attrs", {})
-    unit, microns = _UNITS_OF_READERS.get(attrs.get("spatialdata_io_reader"), (None, None))
+    unit, microns = _UNITS_OF_READERS.get(attrs.get("spatialdata_io_reader", ""), ("", None))
     if len(names) == 1 and (record := attrs.get(transcripts.ATTRS, {}).get(names[0])):
         unit, microns = record[transcripts.UNIT], record[transcripts.MICRONS_PER_UNIT]
     return unit or "", microns or np.nan

@@ -15,14 +15,16 @@ from .blocks import Blocks
 from .profiles import Floats, mixture, normalised, scores
 
 _STARTS = 3
-_ROUNDS = 7
+_ROUNDS = 10
 _FEWEST_BLOCKS = 4
 _FEWEST_GENES = 2
-_LEAST_SURPRISE = 8.0
+_LEAST_SURPRISE = 7.0
 _NEIGHBOUR_BONUS = 3.0
-_ENTRY_COST = 2.5
+_ENTRY_COST = 1.0
 # A type that the reference lacks spends more molecules than the average type on genes that are rare in all of them.
 _FLATTENING = 0.7
+# It also holds the genes of which the slide has more than the reference accounts for.
+_SURPLUS_WEIGHT = 0.7
 
 
 class Group(NamedTuple):
@@ -68,7 +70,14 @@ class _Search:
         self.types = self.known.argmax(axis=1)
 
         excess = _FLATTENING * (self.counts @ np.log(profiles.mean(axis=0))) - self.known.max(axis=1)
+        molecules = np.bincount(self.types, self.depths, len(profiles))
+        surplus = np.log((self.totals + 2) / (molecules.astype(np.float32) @ profiles + 2))
+        excess += _SURPLUS_WEIGHT * (self.counts @ surplus)
         excess -= self.depths * np.median(excess / self.depths)
+        # Half of a type's own misfit is put down to the noise in its profile.
+        excess -= (
+            self.depths * (np.bincount(self.types, excess, len(profiles)) / np.maximum(molecules, 1))[self.types] / 2
+        )
         self.misfit = (excess + self.neighbours @ excess) / np.sqrt(
             self.depths + self.neighbours.power(2) @ self.depths
         )

@@ -23,6 +23,7 @@ from topocell.datasets._kidney import CAPTURE, KIDNEY_CELLS, tissue_with_truth
 from topocell.datasets._molecules import draw_molecules
 
 FIRST_SEED = 1000  # the defaults were chosen on seeds below 100
+FIRST_UNKNOWN_SEED = 2000  # the search for unknown groups was also tuned on seeds from 1000
 DIFFUSIONS = range(8)
 PUBLISHED = {"spot_size": 1, "radii": range(3, 10), "neighborhood": "square", "threshold": 0.5}
 # Each method's title, and its numbers of tissues without and with diffusion.
@@ -200,7 +201,7 @@ def robustness(args):
 def unknown(args):
     """The spots flagged as fitting no type, when the reference lacks one."""
     shares = {"IMMUNE": [], "VSM": [], None: []}
-    for seed in seeds(args.tissues):
+    for seed in range(FIRST_UNKNOWN_SEED, FIRST_UNKNOWN_SEED + args.tissues):
         types = peers.true_types(tissue(seed))
         for missing, found in shares.items():
             flagged = as_raster(labelled(tissue(seed), multinomial(missing)), "topact_unknown", types.shape) == 1
@@ -212,7 +213,7 @@ def unknown(args):
         row = {"Left out": missing or "Nothing", "Its spots flagged": "", "Worst tissue": "", "Seeds under 70%": ""}
         if missing:
             row |= {"Its spots flagged": spread(own), "Worst tissue": f"{100 * own.min():.1f}"}
-            row["Seeds under 70%"] = ", ".join(map(str, FIRST_SEED + np.flatnonzero(own < 0.7))) or "None"
+            row["Seeds under 70%"] = ", ".join(map(str, FIRST_UNKNOWN_SEED + np.flatnonzero(own < 0.7))) or "None"
         rows.append(row | {"Others flagged": f"{100 * others.mean():.2f}", "Most": f"{100 * others.max():.2f}"})
     print_table(rows)
 

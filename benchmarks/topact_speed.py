@@ -71,7 +71,7 @@ def against_the_loop():
     from sklearn.svm import LinearSVC
     from threadpoolctl import threadpool_limits
 
-    sdata = tissue(500)
+    sdata = tissue(1000)
     # The cost of a prediction does not depend on how many cells the model was trained on.
     cells = tc.datasets.synthetic_reference(kidney_profiles(), n_cells=300)
     classifier = tc.tl.train_classifier(cells, classifier="svm")
@@ -83,20 +83,20 @@ def against_the_loop():
         return (normalize(counts, norm="l1") * 1e5).log1p()
 
     ours()
-    our_rate = 500**2 / min(seconds(ours) for _ in range(2))
+    our_rate = 1000**2 / min(seconds(ours) for _ in range(2))
     table = sdata.tables["topact"]
     model = CalibratedClassifierCV(make_pipeline(StandardScaler(with_mean=False), LinearSVC(dual=False)))
     model.fit(features(cells.X.astype(float)), cells.obs["cell_type"].cat.codes)
     counts = table.X @ selection(cells.var_names.get_indexer(table.var_names), cells.n_vars)
-    spots = np.random.default_rng(0).integers(9, 491, (200, 2))
-    grid = np.arange(500**2).reshape(500, 500)
+    spots = np.random.default_rng(0).integers(9, 991, (200, 2))
+    grid = np.arange(1000**2).reshape(1000, 1000)
 
     found = []
 
     def loop():
         for y, x in spots:
             windows = [grid[y - r : y + r + 1, x - r : x + r + 1].ravel() for r in RADII]
-            members = selection(np.concatenate(windows), 500**2, [len(window) for window in windows])
+            members = selection(np.concatenate(windows), 1000**2, [len(window) for window in windows])
             found.append(model.predict_proba(features(members @ counts)))
 
     with threadpool_limits(1):

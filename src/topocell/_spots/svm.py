@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 
 from ._jit import kernel
 from .slide import SpotCounts
-from .svm_windows import LANES, TARGET_SUM, log_table, row_logits
+from .svm_windows import LANES, TARGET_SUM, log_table, row_scores
 from .windows import Windows
 
 FOLDS = 5
@@ -23,6 +23,10 @@ class Svm:
     offsets: NDArray[np.float64]
     """Folds × types."""
 
+    def _units(self) -> NDArray[np.float64]:
+        """Return for each fold and type a step at which the sum of any slopes fits an int32."""
+        return np.maximum(np.abs(self.slopes).sum(axis=0).ravel(), 1e-20) / (2**31 - len(self.slopes))
+
     def confidence(self, counts: SpotCounts, wanted: NDArray[np.bool_], windows: Windows) -> NDArray[np.float32]:
         """Return (wanted spots, windows, types). `counts` is of `wanted`'s box padded by `windows.reach`."""
         present = np.flatnonzero(np.bincount(counts.genes, minlength=len(self.slopes)))
@@ -30,30 +34,24 @@ class Svm:
         numbers[present] = np.arange(len(present))
         genes = numbers[counts.genes]
         size, (n_folds, n_types) = self.offsets.size, self.offsets.shape
+        flat, steps = self.slopes.reshape(len(self.slopes), size), self._units()
+        slopes = np.zeros((len(present), -(-size // LANES) * LANES), np.int32)
+        slopes[:, :size] = np.rint(flat[present] / steps)
         # Negated, because the sigmoid takes exp(-logit).
-        slopes, offsets = _aligned_zeros(len(present), -(-size // LANES) * LANES), np.zeros(-(-size // LANES) * LANES)
-        slopes[:, :size], offsets[:size] = -self.slopes[present].reshape(len(present), size), -self.offsets.ravel()
+        units, offsets = (
+            np.pad(-values, (0, slopes.shape[1] - size)).astype(np.float32) for values in (steps, self.offsets.ravel())
+        )
         width, reach, half_widths = counts.box.shape[1], windows.reach, windows.half_widths()
         columns = np.repeat(np.tile(np.arange(width, dtype=np.int32), counts.box.shape[0]), np.diff(counts.starts))
 
         confidence = np.zeros((np.count_nonzero(wanted), len(windows.radii), n_types), np.float32)
+        entries = counts.starts, columns, genes, counts.counts, bool((counts.counts % 1 == 0).all())
         done = 0
         for y in np.flatnonzero(wanted.any(axis=1)).tolist():
             spots = np.flatnonzero(wanted[y]) + reach
-            odds, filled = row_logits(
-                counts.starts,
-                columns,
-                genes,
-                counts.counts,
-                width,
-                y + reach,
-                spots,
-                half_widths,
-                slopes,
-                offsets,
-                log_table(),
-            )
-            np.exp(np.minimum(odds, 80, out=odds), out=odds)
+            odds, filled = row_scores(*entries, width, y + reach, spots, half_widths, slopes, log_table())
+            _to_logits(odds.reshape(-1, len(units)), units, offsets)
+            np.exp(odds, out=odds)
             _average_folds(odds, filled, n_folds, confidence[done : done + len(spots)])
             done += len(spots)
         return confidence
@@ -77,20 +75,16 @@ def train_svm(counts: csr_matrix, types: NDArray[np.integer]) -> Svm:
             slope, offset = np.hstack([-slope, slope]), np.hstack([-offset, offset])
         slopes.append(slope)
         offsets.append(offset)
-    return Svm(_on_binary_grid(np.stack(slopes, axis=1)), np.stack(offsets))
+    return Svm(np.stack(slopes, axis=1), np.stack(offsets))
 
 
-def _on_binary_grid(slopes: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Round so that any sum of slopes is exact, and a sliding window cannot drift."""
-    step = 2.0 ** (np.ceil(np.log2(np.abs(slopes).sum(axis=0).max() + 1e-300)) - 52)
-    return np.rint(slopes / step) * step
-
-
-def _aligned_zeros(n_rows: int, n_columns: int) -> NDArray[np.float64]:
-    """Return a matrix whose rows start on cache lines, so that a vector never straddles two."""
-    spare = np.zeros(n_rows * n_columns + 8)
-    first = -spare.ctypes.data % 64 // 8
-    return spare[first : first + n_rows * n_columns].reshape(n_rows, n_columns)
+@kernel
+def _to_logits(scores: NDArray, units: NDArray, offsets: NDArray) -> None:
+    """Rescale rows of scores, capped so that their exponentials stay finite."""
+    for i in range(len(scores)):
+        row = scores[i]
+        for k in range(len(row)):
+            row[k] = min(row[k] * units[k] + offsets[k], np.float32(80))
 
 
 @kernel

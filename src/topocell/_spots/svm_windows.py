@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -29,35 +30,60 @@ def log_table() -> NDArray[np.float64]:
 
 
 @intrinsic
-def _add_lanes(_context: Any, target: Any, at: Any, source: Any, start: Any, factor: Any) -> Any:
-    """Do ``target.flat[at : at + LANES] += factor * source.flat[start : start + LANES]`` on float64, as one vector.
+def _add_rows(_context: Any, target: Any, at: Any, source: Any, starts: Any, factors: Any, n: Any, lane: Any) -> Any:
+    """Add ``factors[i] * source.flat[starts[i] + lane :][:LANES]`` for i < n to ``target.flat[at + lane :][:LANES]``.
 
-    A compiled loop spends longer on its checks for overlap and length than on so short a sum.
+    The source is int32; the target and factors are both int32 or both float32. The sum stays in registers.
+    A compiled loop would keep it in memory, and check for overlap on every short row.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(ir.DoubleType(), LANES)
+        index = ir.IntType(32)
+        whole, vector = ir.VectorType(index, LANES), ir.VectorType(context.get_data_type(target.dtype), LANES)
 
-        def place(number: int) -> Any:
-            data = context.make_array(signature.args[number])(context, builder, args[number]).data
-            return builder.bitcast(builder.gep(data, [args[number + 1]]), vector.as_pointer())
+        def element(number: int, offset: Any) -> Any:
+            array = context.make_array(signature.args[number])(context, builder, args[number])
+            return builder.gep(array.data, [offset])
 
-        first = builder.insert_element(ir.Constant(vector, None), args[4], ir.IntType(32)(0))
-        factors = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
-        product = builder.fmul(factors, builder.load(place(2), align=8))
-        builder.store(builder.fadd(builder.load(place(0), align=8), product), place(0), align=8)
+        def lanes(number: int, offset: Any, kind: Any) -> Any:
+            return builder.bitcast(element(number, builder.add(offset, args[6])), kind.as_pointer())
+
+        total = cgutils.alloca_once_value(builder, builder.load(lanes(0, args[1], vector), align=4))
+        with cgutils.for_range(builder, args[5]) as loop:
+            row = builder.load(lanes(2, builder.load(element(3, loop.index)), whole), align=4)
+            factor = builder.insert_element(ir.Constant(vector, None), builder.load(element(4, loop.index)), index(0))
+            factor = builder.shuffle_vector(factor, factor, ir.Constant(whole, None))
+            if vector == whole:
+                builder.store(builder.add(builder.load(total), builder.mul(factor, row)), total)
+            else:
+                product = builder.fmul(factor, builder.sitofp(row, vector))
+                builder.store(builder.fadd(builder.load(total), product), total)
+        builder.store(builder.load(total), lanes(0, args[1], vector), align=4)
         return context.get_dummy_value()
 
-    return types.void(target, types.int64, source, types.int64, types.float64), generate
+    return types.void(target, types.int64, source, starts, factors, types.int64, types.int64), generate
 
 
 @kernel
-def _rise(logs: NDArray, total: float, lower: Any, upper: Any) -> float:
-    """Return how much a gene's normalised value grows from a whole count to a higher count."""
-    row, column = np.uint64(total), np.uint64(upper)
-    if (row == total) & (column == upper) & (row < logs.shape[0]) & (column < logs.shape[1]):
-        return logs[row, column] - logs[row, np.uint64(lower)]
+def _rise(total: float, lower: Any, upper: float) -> float:
+    """Return how much a gene's normalised value grows from one count to another."""
     return np.log((total + TARGET_SUM * upper) / (total + TARGET_SUM * lower))
+
+
+@kernel
+def _toggle(members: NDArray, n: int, member: Any) -> int:
+    """Add to or remove from a sorted list, whose order then does not depend on the window's path. Return its length."""
+    place = 0
+    while place < n and members[place] < member:
+        place += 1
+    if place < n and members[place] == member:
+        for i in range(place, n - 1):
+            members[i] = members[i + 1]
+        return n - 1
+    for i in range(n, place, -1):
+        members[i] = members[i - 1]
+    members[place] = member
+    return n + 1
 
 
 @kernel
@@ -74,100 +100,119 @@ def _events(
 ) -> tuple[NDArray, NDArray, NDArray]:
     """List by step the counts that enter (+) and leave (-) a window on its way from (y, x) over n spots and away."""
     radius = half_widths[0]
-    cursor = np.zeros(n + 3, np.uint32)
-    moved, changes = np.empty(0, np.uint32), np.empty(0, np.float32)
-    for filling in (False, True):
-        for dy in range(-radius, radius + 1):
-            half, first = half_widths[abs(dy)], (y + dy) * width + x
-            for i in range(np.uint32(starts[first - half]), np.uint32(starts[first + n + half])):
-                enters, leaves = (
-                    np.uint32(max(columns[i] - x - half, 0) + 1),
-                    np.uint32(min(columns[i] - x + half + 1, n) + 1),
-                )
-                if filling:
-                    a, b = cursor[enters], cursor[leaves]
-                    moved[a], changes[a], cursor[enters] = genes[i], counts[i], a + 1
-                    moved[b], changes[b], cursor[leaves] = genes[i], -counts[i], b + 1
-                else:
-                    cursor[enters + 1] += 1
-                    cursor[leaves + 1] += 1
-        if not filling:
-            for step in range(n + 2):
-                cursor[step + 1] += cursor[step]
-            moved, changes = np.empty(cursor[-1], np.uint32), np.empty(cursor[-1], np.float32)
+    cursor, size = np.zeros(n + 2, np.int32), 0
+    later = cursor[2:]
+    for dy in range(-radius, radius + 1):
+        half, first = half_widths[abs(dy)], (y + dy) * width + x
+        entered, left, before = starts[first + half + 1 :], starts[first - half :], starts[first - half]
+        for step in range(n):
+            later[step] += entered[step] + left[step] - 2 * before
+        size += 2 * (entered[n - 1] - before)
+    moved, changes = np.empty(size, np.uint32), np.empty(size, np.float32)
+    for dy in range(-radius, radius + 1):
+        half, first = half_widths[abs(dy)], (y + dy) * width + x
+        for i in range(np.uint32(starts[first - half]), np.uint32(starts[first + n + half])):
+            enters, leaves = (
+                np.uint32(max(columns[i] - x - half, 0) + 1),
+                np.uint32(min(columns[i] - x + half + 1, n) + 1),
+            )
+            a, b = np.uint32(cursor[enters]), np.uint32(cursor[leaves])
+            moved[a], changes[a], cursor[enters] = genes[i], counts[i], a + 1
+            moved[b], changes[b], cursor[leaves] = genes[i], -counts[i], b + 1
     return cursor, moved, changes
 
 
 @kernel
-def row_logits(
+def row_scores(
     starts: NDArray,
     columns: NDArray,
     genes: NDArray,
     counts: NDArray,
+    whole: bool,
     width: int,
     y: int,
     wanted: NDArray,
     half_widths: NDArray,
     slopes: NDArray,
-    offsets: NDArray,
     logs: NDArray,
 ) -> tuple[NDArray, NDArray]:
-    """Return the logits (spot, window, column of `slopes`) at the `wanted` columns of a row, and which are not empty."""
+    """Return the scores (spot, window, column of `slopes`) at a row's `wanted` columns, and which are not empty.
+
+    The slopes are integers, so that their sums are exact and a window cannot drift as it slides. `whole` tells
+    that all counts are whole numbers.
+    """
     size, x, n = slopes.shape[1], wanted[0], wanted[-1] - wanted[0] + 1
-    logits = np.zeros((len(wanted), len(half_widths), size), np.float32)
+    scores = np.zeros((len(wanted), len(half_widths), size), np.float32)
     filled = np.zeros((len(wanted), len(half_widths)), np.bool_)
-    # The last row of the levels takes the changes that cross none, which is faster than a branch.
-    in_window, levels, logit = np.zeros(len(slopes)), np.zeros((_LEVELS + 1, size)), np.empty(size)
-    excess, place = np.empty(len(slopes), np.uint32), np.empty(len(slopes), np.uint32)
+    in_window, levels = np.zeros(len(slopes)), np.zeros((_LEVELS, size), np.int32)
+    level_rows, weights = np.arange(_LEVELS) * size, np.empty(len(slopes) + _LEVELS, np.float32)
+    excess, excess_rows = np.empty(len(slopes), np.uint32), np.empty(len(slopes), np.int64)
+    one_row, one_sign = np.empty(1, np.int64), np.empty(1, np.int32)
     n_excess = n_entries = 0
 
     for window in range(len(half_widths)):
         firsts, moved, changes = _events(starts, columns, genes, counts, width, y, x, n, half_widths[window])
+        rows, signs, higher = (
+            np.empty(len(moved), np.int64),
+            np.empty(len(moved), np.int32),
+            np.empty((len(moved), 3), np.uint32),
+        )
         spot, total = 0, 0.0
         for step in range(n + 1):
-            for event in range(firsts[step], firsts[step + 1]):
+            # Events are listed without branches: those that cross the first level, and those that cross a higher one.
+            n_first = n_higher = np.uint64(0)
+            for event in range(np.uint32(firsts[step]), np.uint32(firsts[step + 1])):
                 gene, change = moved[event], np.float64(changes[event])
                 old = in_window[gene]
-                new = old + change
-                new = new if new > 1e-9 * old else 0.0  # fractions may not cancel exactly
-                in_window[gene] = new
+                new, sign = old + change, 2 * (change > 0) - 1
                 total += change
-                sign = np.copysign(1.0, change)
-                n_entries += np.int64(sign)
-                before, after = min(np.int64(old), _LEVELS), min(np.int64(new), _LEVELS)
-                level = min(before, after) if before != after else _LEVELS
-                while True:
+                n_entries += sign
+                if whole and abs(change) == 1:
+                    low = np.int64(0.5 * (old + new))
+                    high, crosses_higher, toggles = low + 1, np.uint64(low - 1) < _LEVELS - 1, low == _LEVELS
+                else:
+                    new = new if new > 1e-9 * old else 0.0  # fractions may not cancel exactly
+                    before, after = min(np.int64(old), _LEVELS), min(np.int64(new), _LEVELS)
+                    low, high = min(before, after), max(before, after)
+                    crosses_higher, toggles = high > max(low, 1), (new != after) != (old != before)
+                in_window[gene] = new
+                rows[n_first], signs[n_first] = np.int64(gene) * size, sign
+                n_first += np.uint64((low == 0) & (high > 0))
+                higher[n_higher, 0], higher[n_higher, 1], higher[n_higher, 2] = event, low, high
+                n_higher += np.uint64(crosses_higher)
+                if toggles:
+                    n_excess = _toggle(excess, n_excess, gene)
+            for lane in range(0, size, LANES):
+                _add_rows(levels, 0, slopes, rows, signs, n_first, lane)
+            for j in range(n_higher):
+                event = higher[j, 0]
+                one_row[0], one_sign[0] = np.int64(moved[event]) * size, 2 * (changes[event] > 0) - 1
+                for level in range(max(np.int64(higher[j, 1]), 1), np.int64(higher[j, 2])):
                     for lane in range(0, size, LANES):
-                        _add_lanes(levels, level * size + lane, slopes, np.int64(gene) * size + lane, sign)
-                    level += 1
-                    if level >= max(before, after):
-                        break
-                if (new != after) != (old != before):
-                    if new != after:
-                        place[gene], excess[n_excess] = n_excess, gene
-                        n_excess += 1
-                    else:
-                        n_excess -= 1
-                        excess[place[gene]] = excess[n_excess]
-                        place[excess[n_excess]] = place[gene]
+                        _add_rows(levels, np.int64(level) * size, slopes, one_row, one_sign, 1, lane)
+
             if step == n or x + step != wanted[spot]:
                 continue
             if n_entries:
                 filled[spot, window] = True
-                for k in range(size):
-                    logit[k] = offsets[k]
+                row = np.uint64(total)
+                tabled = row == total and row < logs.shape[0]
                 for level in range(_LEVELS):
-                    weight = _rise(logs, total, level, level + 1.0)
-                    for lane in range(0, size, LANES):
-                        _add_lanes(logit, lane, levels, level * size + lane, weight)
+                    weights[level] = (
+                        logs[row, level + 1] - logs[row, level] if tabled else _rise(total, level, level + 1.0)
+                    )
+                at = (spot * len(half_widths) + window) * size
+                for lane in range(0, size, LANES):
+                    _add_rows(scores, at, levels, level_rows, weights, _LEVELS, lane)
                 for j in range(n_excess):
-                    count = in_window[excess[j]]
-                    weight = _rise(logs, total, min(np.int64(count), _LEVELS), count)
-                    for lane in range(0, size, LANES):
-                        _add_lanes(logit, lane, slopes, np.int64(excess[j]) * size + lane, weight)
-                for k in range(size):
-                    logits[spot, window, k] = logit[k]
+                    count, excess_rows[j] = in_window[excess[j]], np.int64(excess[j]) * size
+                    if tabled and count == np.uint64(count) and count < logs.shape[1]:
+                        weights[j] = logs[row, np.uint64(count)] - logs[row, _LEVELS]
+                    else:
+                        weights[j] = _rise(total, min(np.int64(count), _LEVELS), count)
+                for lane in range(0, size, LANES):
+                    _add_rows(scores, at, slopes, excess_rows, weights, n_excess, lane)
             else:
                 total = 0.0
             spot += 1
-    return logits, filled
+    return scores, filled

@@ -10,6 +10,7 @@ from .grid import Box
 from .labelling import Labels, accept, multiscale_rule, seeds
 from .plan import Plan
 from .slide import SpotCounts
+from .softmax import to_half_bits
 
 
 class TileResult(NamedTuple):
@@ -100,4 +101,7 @@ def _confidence(
     assert model.local_numbers is not None
     spare = (counts.box.shape[0] - len(wanted)) // 2 - plan.windows.reach
     own_genes = counts.renumbered(model.local_numbers, model.n_local_genes)
-    return model.local.confidence(own_genes, np.pad(wanted, spare), plan.windows).astype(np.float16)
+    confidence = model.local.confidence(own_genes, np.pad(wanted, spare), plan.windows)
+    bits = np.empty(confidence.shape, np.uint16)
+    to_half_bits(confidence.reshape(-1), bits.reshape(-1))
+    return bits.view(np.float16)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .columns import add, empty_column, join, move_to_pool, pivot
 from .jit import kernel, nested
-from .presentation import Presentation, stable_order
+from .presentation import Presentation, presentation, stable_order
 
 
 class Graded(NamedTuple):
@@ -56,6 +56,11 @@ def lines_through(module: Presentation, value: float, radius: float, slope: floa
         module.cycle_edges,
         _graded(rescale(module.cycle_values), cycle_radii, np.argsort(cycle_radii), np.arange(len(cycle_radii))),
     )
+
+
+def rips_line(xy: np.ndarray, max_edge: float, degree: int) -> Lines:
+    """Prepare the plain Rips filtration, which needs far fewer edges since all points are there from the start."""
+    return lines_through(presentation(xy, np.zeros(len(xy)), max_edge, degree), 0.0, 0.0, 0.0)
 
 
 def barcode(lines: Lines, degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,7 +7,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.path import Path
 from scipy.spatial import KDTree
 
 from ..._checks import check_integer, check_key, examples
@@ -18,6 +19,7 @@ from ...tl import _landscapes as tl
 from .._common import axes, finish, plain, side_legend
 
 _MAX_EDGES = 3_000
+_TRIANGLES_A_PATH = 500
 _BLUE, _ORANGE = palette(2)
 _ABSENT = "#c8c8c8"
 
@@ -177,8 +179,7 @@ def bifiltration(
         longest_sides = np.linalg.norm(np.diff(triangles, axis=1), axis=2).max(axis=1)
         for panel, radius in zip(panels[:, column], rows, strict=True):
             reach = min(radius, stored.max_edge)
-            filled = list(triangles[longest_sides <= reach])
-            panel.add_collection(PolyCollection(filled, color="#c6dbef", linewidth=0.3, rasterized=True))
+            panel.add_collection(_shading(triangles[longest_sides <= reach, :3]), autolim=False)
             panel.add_collection(LineCollection(_edges(entered, reach), color=_BLUE, linewidth=0.3, alpha=0.35))
             _draw_points(panel, xy, values <= value, 0.35)
             n_loops = ((bars["birth"] <= radius) & (bars["death"] > radius)).sum()
@@ -186,6 +187,13 @@ def bifiltration(
             panel.set(xticks=[], yticks=[], ylabel=f"radius {radius:.3g}" if column == 0 else "")
         panels[-1, column].set_xlabel(plain(f"{stored.value_name} ≤ {value:.3g}"))
     return finish(panels, show=show, ax=ax)
+
+
+def _shading(triangles: np.ndarray) -> PathCollection:
+    """Return the triangles as a few compound paths, since a path for each is slow to make and to draw."""
+    starts = range(0, len(triangles), _TRIANGLES_A_PATH)
+    paths = [Path.make_compound_path_from_polys(triangles[start : start + _TRIANGLES_A_PATH]) for start in starts]
+    return PathCollection(paths, color="#c6dbef", linewidth=0.3, rasterized=True)
 
 
 def _edges(xy: np.ndarray, radius: float) -> list[np.ndarray]:

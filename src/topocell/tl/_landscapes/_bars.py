@@ -65,15 +65,16 @@ def barcode(
     check_choice("degree", degree, (0, 1))
     if codensity is not None and through is not None:
         raise ValueError("Pass either codensity= or through=, not both.")
-    module = presentation(*stored.cloud_points(position), stored.max_edge, int(degree))
+    xy, values = stored.cloud_points(position)
     line: dict[str, Any]
     if codensity is None:
         through = stored.peak(position, 1) if through is None else _grade("through", through)
         line = {"through": through}
+        module = presentation(xy, values, stored.max_edge, int(degree))
         lines = line_bars.lines_through(module, *through, stored.grid.slope)
     else:
         line = {"codensity": float(codensity)}
-        lines = line_bars.lines_through(module, codensity, 0.0, 0.0)
+        lines = line_bars.rips_line(xy[(values <= codensity) & (values < np.inf)], stored.max_edge, int(degree))
     bars = _bar_table(degree, *line_bars.barcode(lines, int(degree))[:2])
     bars.attrs = {"cloud": stored.clouds.index[position], "value_name": stored.value_name, **line}
     return bars
@@ -156,7 +157,7 @@ def persistence(
     filtration: str = "rips",
     max_edge: float | None = None,
 ) -> pd.DataFrame:
-    """Return the plain, one-parameter persistence of each cloud, computed by gudhi.
+    """Return the plain, one-parameter persistence of each cloud.
 
     This is the baseline for :func:`mph_landscape`: a few stray points inside a loop cut its bar short.
 
@@ -165,8 +166,8 @@ def persistence(
     data, cell_type, cell_type_key, table_key, groupby, regions
         As in :func:`mph_landscape`.
     filtration
-        ``"rips"``, or ``"alpha"``, which suits any number of points. Alpha values are diameters, so that both
-        are on the scale of edge lengths.
+        ``"rips"``, or gudhi's ``"alpha"``, which suits any number of points. Alpha values are diameters, so that
+        both are on the scale of edge lengths.
     max_edge
         Stop the filtration here. Bars that are still alive never die.
 
@@ -225,9 +226,8 @@ def _diagrams(xy: np.ndarray, filtration: str, longest: float) -> list[np.ndarra
     if not len(xy):
         return [np.zeros((0, 2))] * 2
     if filtration == "rips":
-        from gudhi.sklearn.rips_persistence import RipsPersistence
-
-        return RipsPersistence([0, 1], threshold=longest, homology_coeff_field=2).fit_transform([xy])[0]
+        lines = line_bars.rips_line(xy, longest, 1)
+        return [np.column_stack(line_bars.barcode(lines, degree)[:2]) for degree in (0, 1)]
     import gudhi
 
     tree = gudhi.AlphaComplex(points=xy).create_simplex_tree(max_alpha_square=(longest / 2) ** 2)

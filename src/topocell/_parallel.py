@@ -32,7 +32,7 @@ def thread_count(n_jobs: int | None) -> int:
 def progress(items: Iterable[Any] | None = None, *, description: str, total: int | None = None) -> Any:
     """Return a progress bar that appears after a second, unless the logger is silenced."""
     quiet = not logger.isEnabledFor(logging.INFO)
-    return tqdm(items, desc=description, total=total, delay=1, leave=False, disable=quiet)
+    return tqdm(items, desc=description, total=total, delay=1, leave=False, **({"disable": True} if quiet else {}))
 
 
 def thread_map(

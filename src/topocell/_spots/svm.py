@@ -1,6 +1,6 @@
 """The published classifier: a linear SVM on log-normalised counts, with Platt scaling in five folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from .windows import Windows
 FOLDS = 5
 
 
-@dataclass(frozen=True)
+@dataclass
 class Svm:
     """For each fold and type, the logit ``log_normalised @ slopes + offsets`` of the type against the rest."""
 
@@ -23,24 +23,24 @@ class Svm:
     offsets: NDArray[np.float64]
     """Folds × types."""
 
-    def _units(self) -> NDArray[np.float64]:
-        """Return for each fold and type a step at which the sum of any slopes fits an int32."""
-        return np.maximum(np.abs(self.slopes).sum(axis=0).ravel(), 1e-20) / (2**31 - len(self.slopes))
+    _steps: NDArray[np.int32] = field(init=False, repr=False)
+    _scaling: NDArray[np.float32] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        """Count the slopes in units at which any sum of them fits an int32."""
+        flat = self.slopes.reshape(len(self.slopes), -1)
+        units = np.maximum(np.abs(flat).sum(axis=0), 1e-20) / (2**31 - len(flat))
+        padding = [(0, 0), (0, -len(units) % LANES)]
+        self._steps = np.pad(np.rint(flat / units).astype(np.int32), padding)
+        # Negated, because the sigmoid takes exp(-logit).
+        self._scaling = np.pad(-np.array([units, self.offsets.ravel()], np.float32), padding)
 
     def confidence(self, counts: SpotCounts, wanted: NDArray[np.bool_], windows: Windows) -> NDArray[np.float32]:
         """Return (wanted spots, windows, types). `counts` is of `wanted`'s box padded by `windows.reach`."""
-        present = np.flatnonzero(np.bincount(counts.genes, minlength=len(self.slopes)))
-        numbers = np.zeros(len(self.slopes), np.int32)
-        numbers[present] = np.arange(len(present))
-        genes = numbers[counts.genes]
-        size, (n_folds, n_types) = self.offsets.size, self.offsets.shape
-        flat, steps = self.slopes.reshape(len(self.slopes), size), self._units()
-        slopes = np.zeros((len(present), -(-size // LANES) * LANES), np.int32)
-        slopes[:, :size] = np.rint(flat[present] / steps)
-        # Negated, because the sigmoid takes exp(-logit).
-        units, offsets = (
-            np.pad(-values, (0, slopes.shape[1] - size)).astype(np.float32) for values in (steps, self.offsets.ravel())
-        )
+        # Only the tile's own genes, which then fit the processor's cache.
+        present = np.bincount(counts.genes, minlength=len(self.slopes)) > 0
+        genes, slopes = (np.cumsum(present, dtype=np.int32) - 1)[counts.genes], self._steps[present]
+        (units, offsets), (n_folds, n_types) = self._scaling, self.offsets.shape
         width, reach, half_widths = counts.box.shape[1], windows.reach, windows.half_widths()
         columns = np.repeat(np.tile(np.arange(width, dtype=np.int32), counts.box.shape[0]), np.diff(counts.starts))
 

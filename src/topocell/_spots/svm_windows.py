@@ -98,7 +98,7 @@ def _events(
     n: int,
     half_widths: NDArray,
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """List by step the counts that enter (+) and leave (-) a window on its way from (y, x) over n spots and away."""
+    """List by step the counts that enter (+) and leave (-) a window on its way from (y, x) over n spots."""
     radius = half_widths[0]
     cursor, size = np.zeros(n + 2, np.int32), 0
     later = cursor[2:]
@@ -148,17 +148,17 @@ def row_scores(
     level_rows, weights = np.arange(_LEVELS) * size, np.empty(len(slopes) + _LEVELS, np.float32)
     excess, excess_rows = np.empty(len(slopes), np.uint32), np.empty(len(slopes), np.int64)
     one_row, one_sign = np.empty(1, np.int64), np.empty(1, np.int32)
-    n_excess = n_entries = 0
 
     for window in range(len(half_widths)):
         firsts, moved, changes = _events(starts, columns, genes, counts, width, y, x, n, half_widths[window])
         rows, signs, higher = (
             np.empty(len(moved), np.int64),
             np.empty(len(moved), np.int32),
-            np.empty((len(moved), 3), np.uint32),
+            np.empty(len(moved), np.int64),
         )
-        spot, total = 0, 0.0
-        for step in range(n + 1):
+        spot, total, n_excess, n_entries = 0, 0.0, 0, 0
+        in_window[:], levels[:] = 0, 0
+        for step in range(n):
             # Events are listed without branches: those that cross the first level, and those that cross a higher one.
             n_first = n_higher = np.uint64(0)
             for event in range(np.uint32(firsts[step]), np.uint32(firsts[step + 1])):
@@ -178,20 +178,20 @@ def row_scores(
                 in_window[gene] = new
                 rows[n_first], signs[n_first] = np.int64(gene) * size, sign
                 n_first += np.uint64((low == 0) & (high > 0))
-                higher[n_higher, 0], higher[n_higher, 1], higher[n_higher, 2] = event, low, high
+                higher[n_higher] = (np.int64(event) << 16) + (low << 8) + high
                 n_higher += np.uint64(crosses_higher)
                 if toggles:
                     n_excess = _toggle(excess, n_excess, gene)
             for lane in range(0, size, LANES):
                 _add_rows(levels, 0, slopes, rows, signs, n_first, lane)
             for j in range(n_higher):
-                event = higher[j, 0]
+                event, low, high = np.uint32(higher[j] >> 16), higher[j] >> 8 & 255, higher[j] & 255
                 one_row[0], one_sign[0] = np.int64(moved[event]) * size, 2 * (changes[event] > 0) - 1
-                for level in range(max(np.int64(higher[j, 1]), 1), np.int64(higher[j, 2])):
+                for level in range(max(low, 1), high):
                     for lane in range(0, size, LANES):
                         _add_rows(levels, np.int64(level) * size, slopes, one_row, one_sign, 1, lane)
 
-            if step == n or x + step != wanted[spot]:
+            if x + step != wanted[spot]:
                 continue
             if n_entries:
                 filled[spot, window] = True

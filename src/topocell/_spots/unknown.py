@@ -97,7 +97,8 @@ class _Search:
     def _fit(self, members: NDArray[np.bool_]) -> tuple[Group, NDArray[np.bool_], float]:
         """Return the group of these blocks, the blocks that belong to it next, and its genes' total surprise."""
         counts, depths, profiles = self.counts, self.depths, self.profiles
-        inside = counts.T @ members.astype(np.float32)
+        own = counts[members].tocoo()
+        inside = np.bincount(own.col, own.data, counts.shape[1]).astype(np.float32)
         outside, size = np.maximum(self.totals - inside, 0), float(depths[members].sum())
         molecules = np.bincount(self.types[~members], depths[~members], len(profiles))
         expected_outside = molecules.astype(np.float32) @ profiles
@@ -107,31 +108,23 @@ class _Search:
         base = blend * factors
         prior = max(len(base), 100)
 
-        per_block = np.diff(counts.indptr)
-        own = counts.data * np.repeat(members, per_block)
-        genes = counts.indices
-        others = (outside[genes] + 1 - (counts.data - own)) / (outside[genes] + 1)
-        ratios = np.log(np.maximum(inside[genes] - own, 0) / (base[genes] * np.maximum(others, 1e-6)) + prior)
-        novelty = np.add.reduceat(counts.data * ratios, counts.indptr[:-1]) - depths * np.log(
-            size - depths * members + prior
-        )
+        # A block is taken out of whichever estimate it went into: the group's counts, or the factors.
+        rate = np.log(inside * (outside + 1) / (base * np.maximum(outside, 1)) + prior) - np.log(size + prior)
+        fits = counts @ (rate + np.log(blend)).astype(np.float32)
+        ratios = np.log(np.maximum(inside[own.col] - own.data, 0) / base[own.col] + prior)
+        pull = own.data * (ratios - np.log(size - depths[members] + prior)[own.row])
+        fits[members] = np.bincount(own.row, pull + own.data * np.log(blend[own.col]))
 
         means = (molecules + 3 * depths.mean()) / (np.bincount(self.types[~members], minlength=len(profiles)) + 3)
         known = self.known - depths[:, None] * np.log(scales) + self._depth_scores(means)
-        gains = (
-            novelty
-            + counts @ np.log(blend)
-            + self._depth_scores(depths[members].mean(keepdims=True))[:, 0]
-            - known.max(axis=1)
-        )
+        gains = fits + self._depth_scores(depths[members].mean(keepdims=True))[:, 0] - known.max(axis=1)
 
         odds = gains
         for _ in range(3):
             odds = gains + _NEIGHBOUR_BONUS * (self.neighbours @ expit(odds)) - _ENTRY_COST
 
         # A gene is not credited with the blocks that belong only because they hold it.
-        pull = counts.data * (ratios - np.log(size + prior))
-        credited = np.bincount(genes, own * (np.repeat(odds, per_block) > pull), len(base))
+        credited = np.bincount(own.col, own.data * (odds[members][own.row] > pull), len(base))
         expected = base * size
         rich = np.flatnonzero((credited >= 3) & (credited > 2 * expected))
         # Given a gene's total, its share inside the group does not depend on the platform.

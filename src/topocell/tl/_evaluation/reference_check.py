@@ -19,7 +19,7 @@ from ..._spots.adapt import FIRST_AMBIENT
 from ..._spots.plan import Model
 from ..._spots.profiles import Floats, divergences, normalised, smoothed, with_ambient
 from .._topact.arguments import check_data, check_options
-from .._topact.classifier import MULTINOMIAL, Classifier, _merge, model_for
+from .._topact.classifier import MULTINOMIAL, Classifier, merging, model_for
 from .._topact.genes import NAMES, as_text
 from .._topact.molecules import Section
 from .._topact.planning import plan_sections
@@ -163,7 +163,7 @@ def check_reference(
         depth = depth or _window_depth(largest, model, spot_size, radius, thread_count(n_jobs))
     assert depth is not None
 
-    merge = _merge(match.reference)
+    merge = merging(match.reference)
     captured = (normalised(cells.means) @ merge).sum(axis=1)
     molecules = depth * captured / captured.mean()
     calls = _cross_validate(cells, merge, platform, molecules, ambient, np.random.default_rng(rng))

@@ -60,7 +60,7 @@ class Classifier:
 
     @property
     def profiles(self) -> pd.DataFrame:
-        """Genes × types: each gene's share of a type's molecules."""
+        """Each gene's share of a type's molecules, as genes × types."""
         return pd.DataFrame(normalised(self._means).T, index=self.genes, columns=self.cell_types)
 
     def __repr__(self) -> str:
@@ -173,7 +173,7 @@ def train(
 
     primary = next(iter(source.identifiers.values()))
     numbers = numbered(primary)[0] if panel is None else match_genes(panel, source.identifiers, where).reference
-    merge = _merge(numbers)
+    merge = merging(numbers)
     means, detections = source.means @ merge, source.detections @ merge
     _check_expressed(source.cell_types, means)
     if n_top_genes is not None:
@@ -219,7 +219,7 @@ def check_training(reference: Any, classifier: Any, n_top_genes: Any) -> Any:
 def model_for(classifier: Classifier, slide: Identifiers, where: str) -> tuple[Model, Match]:
     """Return the classifier on the genes that it shares with a slide."""
     match = match_genes(slide, classifier._identifiers, where)
-    merge = _merge(match.reference)
+    merge = merging(match.reference)
     means = classifier._means @ merge
     _check_expressed(classifier.cell_types, means)
     measured = match.reference >= 0
@@ -239,7 +239,7 @@ def model_for(classifier: Classifier, slide: Identifiers, where: str) -> tuple[M
     return Model(profiles, match.slide, classifier._local, columns[match.slide], len(measured)), match
 
 
-def _merge(numbers: NDArray[np.int32]) -> csr_matrix:
+def merging(numbers: NDArray[np.int32]) -> csr_matrix:
     """Return the genes × shared genes matrix that sums the genes of one number and drops those of -1."""
     kept = numbers >= 0
     return csr_matrix(

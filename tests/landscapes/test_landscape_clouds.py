@@ -243,3 +243,13 @@ def test_unreadable_results_are_named(tissue):
         tissue.uns[KEY] = changed
         with pytest.raises(ValueError, match=message):
             tc.get.landscapes(tissue)
+
+
+def test_samples_of_one_table_are_not_laid_over_each_other():
+    import anndata
+
+    both = anndata.concat(
+        {kind: tc.datasets.point_cloud(kind) for kind in ("ring", "disc")}, label="Sample", index_unique="-"
+    )
+    tc.tl.mph_landscape(both)
+    assert list(both.uns["mph_landscape"]["clouds"]["Sample"]) == ["ring", "disc"]

@@ -175,7 +175,7 @@ GOOD = "x,y,gene\n1,2,A\n"
         ("geneID\tx\ty\tMIDCount\nA\t1\t1\t2\nA\t1\t1\t", {}, "Column 'MIDCount'.*truncated"),
         ("#BinSize=0\ngeneID\tx\ty\tMIDCount\nA\t1\t1\t2\n", {}, "#BinSize=0"),
         ("#OffsetX=left\ngeneID\tx\ty\tMIDCount\nA\t1\t1\t2\n", {}, "#OffsetX=left"),
-        (gzip.compress(GOOD.encode())[:-6], {}, "truncated"),
+        (gzip.compress(GOOD.encode(), mtime=0)[:-6], {}, "truncated"),
         (pd.DataFrame({"x": [1], "y": [1], "gene": "A"}).to_parquet()[:-20], {}, "truncated"),
         (pd.DataFrame({"x": [1.0, None], "y": 1, "gene": "A"}), {}, "Column 'x'.*NaN"),
         (pd.DataFrame({"x": ["left"], "y": 1, "gene": "A"}), {}, "column 'x'"),

@@ -75,7 +75,7 @@ def test_unusual_names_and_values(tmp_path, text, names, values):
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("µ,b\n1,2\n".encode("latin-1"), "UTF-8"),
         ("a,b\n1,µ\n".encode("latin-1"), "UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-12], "truncated"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "truncated"),
     ],
 )
 def test_errors_name_the_file_and_the_cause(tmp_path, content, message):

@@ -12,11 +12,10 @@ import topocell as tc
 from .._keys import landscapes as keys
 from .._keys import topact
 from . import options
-from .console import Command, logger, step
+from .console import Command, step
 from .outputs import destinations, staged, write_table
 
 if TYPE_CHECKING:
-    import pandas as pd
     from anndata import AnnData
 
     from .report import Report
@@ -98,10 +97,8 @@ def landscapes(
             arguments["table_key"] = "cells"
         elif _STREAMED in getattr(cells, "images", ()) and not any("spatial" in t.obsm for t in cells.tables.values()):
             raise ValueError(f"{data} is a streamed result, which has no table of points. Pass --call-cells.")
-        elif hasattr(cells, "obs"):
-            arguments["groupby"] = _keep_sections_apart(cells.obs, arguments["groupby"])
-            if arguments["cell_type_key"] is None and topact.DEFAULT not in cells.obs:
-                arguments["cell_type_key"] = "cell_type"
+        elif hasattr(cells, "obs") and arguments["cell_type_key"] is None and topact.DEFAULT not in cells.obs:
+            arguments["cell_type_key"] = "cell_type"
 
         step("Computing landscapes")
         tc.tl.mph_landscape(cells, **{name: value for name, value in arguments.items() if value is not None})
@@ -119,23 +116,6 @@ def landscapes(
         write_table(table, result)
         described.write(page)
     return described.summary(*paths)
-
-
-def _keep_sections_apart(obs: pd.DataFrame, groupby: str | None) -> str | None:
-    """Return the column of clouds: by default that of samples or sections, whose coordinates may overlap."""
-    from .._platforms import SECTION_COLUMNS
-
-    found = [name for name in obs if name.lower() in SECTION_COLUMNS and obs[name].nunique() > 1]
-    if groupby is not None:
-        for name in found:
-            if groupby in obs and obs.groupby(groupby, observed=True)[name].nunique().max() > 1:
-                logger.warning(f"groupby={groupby!r} lays several values of {name!r} over each other in one cloud.")
-        return groupby
-    if len(found) > 1:
-        raise ValueError(f"The columns {' and '.join(found)} may each tell sections apart. Choose with --groupby.")
-    if found:
-        logger.info(f"Each value of the column {found[0]!r} gets its own clouds.")
-    return found[0] if found else None
 
 
 def _check_constant(table: AnnData, *columns: str | None) -> None:

@@ -11,6 +11,7 @@ from anndata import AnnData
 from ..._checks import check_key, examples
 from ..._keys.topact import FINGERPRINT, Keys
 from ..._log import logger
+from ..._platforms import SECTION_COLUMNS
 from ...get._landscapes._stored import Data, tables_of
 from ._describe import describe
 
@@ -55,8 +56,7 @@ def gather(
         chosen = _of_type(obs[cell_type_key], cell_type)
     _check_finite(xy[chosen], f"{where}.obsm['spatial']")
 
-    if groupby is None:
-        groupby = _section_column(table)
+    groupby = _keep_sections_apart(table, groupby)
     groups, group_rows = split(obs, groupby, where)
     shapes = _shapes(data, regions, table)
     pools = [pool for rows in group_rows for pool in rows_within(xy, rows, None if shapes is None else shapes.geometry)]
@@ -183,13 +183,21 @@ def _of_type(labels: pd.Series, cell_type: str | list[str]) -> np.ndarray:
     return np.array([name in wanted for name in names] + [False])[categorical.codes]
 
 
-def _section_column(table: AnnData) -> str | None:
-    """Name the column that tells apart the elements that a table annotates, if there are several."""
-    column = table.uns.get("spatialdata_attrs", {}).get("region_key")
-    if column is None or column not in table.obs or table.obs[column].nunique() < 2:
-        return None
-    logger.info(f"The table annotates several elements, so each gets its own clouds (groupby={column!r}).")
-    return column
+def _keep_sections_apart(table: AnnData, groupby: str | None) -> str | None:
+    """Return the column of clouds: by default the finest that names sections, whose coordinates may overlap."""
+    obs, element = table.obs, table.uns.get("spatialdata_attrs", {}).get("region_key")
+    found = [
+        name for name in obs if (name == element or str(name).lower() in SECTION_COLUMNS) and obs[name].nunique() > 1
+    ]
+    if not found:
+        return groupby
+    finest = max(found, key=lambda name: obs[name].nunique())
+    if groupby is None:
+        logger.info(f"Each value of the column {finest!r} gets its own clouds.")
+        return finest
+    if groupby in obs and obs.groupby(groupby, observed=True)[finest].nunique().max() > 1:
+        logger.warning(f"groupby={groupby!r} lays several values of {finest!r} over each other in one cloud.")
+    return groupby
 
 
 def split(obs: pd.DataFrame, groupby: str | None, where: str) -> tuple[pd.Index | None, list[np.ndarray]]:

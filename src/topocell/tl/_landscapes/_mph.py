@@ -51,7 +51,7 @@ def mph_landscape(
         The table of a SpatialData. By default, the one with coordinates and `cell_type_key`.
     groupby
         An ``obs`` column, such as the sample, each of whose values gets its own clouds. By default, each
-        element that the table annotates does.
+        section does: each element that the table annotates, or each value of a column named like ``sample``.
     regions
         The name of a shapes element, each of whose shapes gets its own cloud. Or a GeoDataFrame or a list
         of polygons, in the units of ``obsm["spatial"]``. Points on a border count as inside.
@@ -79,7 +79,7 @@ def mph_landscape(
 
     Returns
     -------
-    `None`, or the copy. Sets ``uns[key_added]`` (of the table, for a SpatialData) to a dict with
+    `None`, or the copy. Sets ``uns[key_added]`` (of the table; of ``topact_types`` for a store) to a dict with
 
     ``landscapes``
         Clouds × k × codensity × radius, in units of radius.

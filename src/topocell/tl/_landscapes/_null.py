@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from ..._checks import check_choice, check_integer
 from ..._keys import landscapes as keys
+from ..._keys.topact import Keys
 from ..._log import logger
 from ..._parallel import progress, thread_map
 from ..._topology.landscape import landscape
@@ -94,11 +95,19 @@ def landscape_null(
     table_key, table = holder(data, key, table_key)
     stored = load_observed(data, key, table_key)
     observed = stored.kth(k)
+    in_store = (
+        "spatial" not in table.obsm
+        and all(stored.outlines)
+        and table_key == Keys(str(stored.params.get("cell_type_key"))).types
+    )
     if source is None:
         has_choice = any(stored.params.get(name) is not None for name in ("cell_type", "function"))
-        source = "rows" if has_choice and "spatial" in table.obsm else "uniform"
+        source = "rows" if has_choice and (in_store or "spatial" in table.obsm) else "uniform"
         logger.info(f"Drawing random clouds with source={source!r}.")
-    draws = _from_rows(stored, table) if source == "rows" else [_uniform(stored, i) for i in range(len(observed))]
+    if source == "uniform":
+        draws = [_uniform(stored, i) for i in range(len(observed))]
+    else:
+        draws = _from_store(stored, data) if in_store else _from_rows(stored, table)
 
     weights = np.outer(*(integration_weights(axis, axis[0], axis[-1]) for axis in stored.grid))
     means, integrals, p_values = np.empty_like(stored.landscapes), np.empty((len(draws), n_draws)), np.empty(len(draws))
@@ -143,6 +152,20 @@ def _random_landscapes(
 
     thread_map(fill, range(len(generators)), n_jobs=n_jobs, description="Draws")
     return landscapes
+
+
+def _from_store(stored: Collection, sdata: Any) -> list[Draw]:
+    """Draw each cloud from a store's spots in its region."""
+    import shapely
+
+    from ...get._study.rasters import spots_of_types
+    from ...get._topact.result import open_result
+
+    def sampler(pool: np.ndarray, n_points: int) -> Draw:
+        return lambda rng: pool[rng.choice(len(pool), n_points, replace=False)]
+
+    pools = spots_of_types(open_result(sdata, stored.params["cell_type_key"]), None, shapely.from_wkt(stored.outlines))
+    return [sampler(pool, len(stored.cloud_points(cloud)[0])) for cloud, pool in enumerate(pools)]
 
 
 def _from_rows(stored: Collection, table: AnnData) -> list[Draw]:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Matrix = NDArray[np.float64]
+Matrix = NDArray[np.floating]
 Frames = dict[str, Matrix]
 """For each coordinate system, the matrix that takes some (x, y) there."""
 

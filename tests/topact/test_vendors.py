@@ -85,6 +85,6 @@ def test_visium_hd_is_labelled_on_its_rotated_lattice(plain, tmp_path):
         sdata["topact_labels"].values[(rows + 1) // 2, (columns + 1) // 2], table.obs["topact"].cat.codes + 1
     )
 
-    table.obsm["spatial"][::2] += 500
+    table.obsm["spatial"] = table.obsm["spatial"] + 500 * (np.arange(table.n_obs) % 2)[:, None]
     with pytest.raises(ValueError, match="does not follow"):
         tc.tl.topact(sdata, reference())

@@ -1,12 +1,14 @@
 """Types as distributions over genes. Every array of profiles here is types × genes, each row summing to one."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from ._jit import kernel
 
-Floats = NDArray[np.floating]
+Floats = NDArray[Any]
 
 _LEAST_SMOOTHING = 0.04
 

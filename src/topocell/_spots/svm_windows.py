@@ -29,7 +29,10 @@ def log_table() -> NDArray[np.float64]:
     return np.log1p(TARGET_SUM * np.arange(128) / np.maximum(np.arange(1024), 1)[:, None])
 
 
-@intrinsic
+_intrinsic: Any = intrinsic  # its annotation counts the typing context as an argument
+
+
+@_intrinsic
 def _add_rows(_context: Any, target: Any, at: Any, source: Any, starts: Any, factors: Any, n: Any, lane: Any) -> Any:
     """Add ``factors[i] * source.flat[starts[i] + lane :][:LANES]`` for i < n to ``target.flat[at + lane :][:LANES]``.
 
@@ -141,6 +144,11 @@ def row_scores(
     The slopes are integers, so that their sums are exact and a window cannot drift as it slides. `whole` tells
     that all counts are whole numbers.
     """
+    event: Any
+    low: Any
+    high: Any
+    before: Any
+    after: Any
     size, x, n = slopes.shape[1], wanted[0], wanted[-1] - wanted[0] + 1
     scores = np.zeros((len(wanted), len(half_widths), size), np.float32)
     filled = np.zeros((len(wanted), len(half_widths)), np.bool_)

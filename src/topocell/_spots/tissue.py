@@ -60,7 +60,7 @@ def tissue_extent(slide: Slide, tiles: list[Box], rule: TissueRule, run: Mapper)
     return extent, min(extent.area, sum(area for _, area in found))
 
 
-def _depth_histogram(slide: Slide, radius: int, tile: Box) -> NDArray[np.float64]:
+def _depth_histogram(slide: Slide, radius: int, tile: Box) -> NDArray:
     padded = tile.pad(radius)
     totals = slide.totals(padded)
     own = totals[tile.within(padded)]

@@ -89,7 +89,8 @@ def populations(
     if len(sizes) > _MAX_ROWS:
         raise ValueError(f"adata.obs[{key!r}] has {len(sizes):,} populations. Pass n_populations={_MAX_ROWS} or fewer.")
 
-    heat = axes(ax, (4.2 + _COLUMN_INCHES * len(names), max(2.8, 1.5 + _ROW_INCHES * len(sizes))))
+    width = _COLUMN_INCHES * max(len(names), 6)
+    heat = axes(ax, (4.2 + width, max(2.8, 1.5 + _ROW_INCHES * len(sizes))))
     limits = {"range": (0, 1), "zscore": (-3, 3), None: (None, None)}[scale]
     colors = cmap or ("RdBu_r" if scale == "zscore" else "viridis")
     image = heat.imshow(means, aspect="auto", cmap=colors, vmin=limits[0], vmax=limits[1], interpolation="nearest")
@@ -97,7 +98,7 @@ def populations(
     heat.set_ylabel(plain(key))
 
     # Beside the heat map, in widths that come to the same inches whatever the number of markers.
-    unit = 1 / (_COLUMN_INCHES * len(names) + 0.8)
+    unit = 1 / (width + 0.8)
     bars = heat.inset_axes((1 + 0.08 * unit, 0, 1.7 * unit, 1))
     drawn = bars.barh(range(len(sizes)), sizes, color=group_colors(adata, key)[: len(sizes)], log=True)
     bars.bar_label(drawn, [f"{size:,}" for size in sizes], padding=2, fontsize="x-small")

@@ -193,6 +193,8 @@ def _keep_sections_apart(table: AnnData, groupby: str | None) -> str | None:
         return groupby
     finest = max(found, key=lambda name: obs[name].nunique())
     if groupby is None:
+        if len(obs[found].drop_duplicates()) > obs[finest].nunique(dropna=False):
+            raise ValueError(f"The columns {examples(found)} may each tell sections apart. Choose with groupby=.")
         logger.info(f"Each value of the column {finest!r} gets its own clouds.")
         return finest
     if groupby in obs and obs.groupby(groupby, observed=True)[finest].nunique().max() > 1:

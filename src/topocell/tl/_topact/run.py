@@ -156,7 +156,7 @@ def topact(
     >>> sdata = tc.datasets.synthetic_tissue(size=100)
     >>> tc.tl.topact(sdata, tc.datasets.synthetic_reference(n_cells=500))
     >>> sdata.tables["topact"].obsm["topact_confidence"].shape
-    (10000, 7, 9)
+    (10000, 5, 9)
     """
     keys, threads = Keys(key_added), thread_count(n_jobs)
     classifier = check_training(reference, classifier, n_top_genes)

@@ -63,7 +63,7 @@ class TestTables:
         ("x,y,y\n1,1,2\n3,3,4\n", "several columns called y"),
         ("x,y\n1,2\n3,\n5,6\n", "in row 2 it is missing"),
         ("x,y\n1,2\n3,4\n5,six\n7,8\n", "in row 3 it is 'six'"),
-        ("x,y,sample,section\n1,2,a,1\n3,4,b,2\n5,6,b,1\n", "may each tell sections apart"),
+        ("x,y,sample,section\n1,2,a,1\n3,4,b,2\n5,6,b,1\n", "Choose with --groupby"),
         ("", "no rows of numbers"),
     ],
 )

@@ -14,7 +14,7 @@ from ._jit import kernel
 from .grid import Box
 
 Ints = NDArray[np.integer]
-Floats = NDArray[np.float64]
+Floats = NDArray
 
 
 class Runs(NamedTuple):

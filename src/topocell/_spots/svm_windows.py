@@ -144,11 +144,6 @@ def row_scores(
     The slopes are integers, so that their sums are exact and a window cannot drift as it slides. `whole` tells
     that all counts are whole numbers.
     """
-    event: Any
-    low: Any
-    high: Any
-    before: Any
-    after: Any
     size, x, n = slopes.shape[1], wanted[0], wanted[-1] - wanted[0] + 1
     scores = np.zeros((len(wanted), len(half_widths), size), np.float32)
     filled = np.zeros((len(wanted), len(half_widths)), np.bool_)
@@ -172,15 +167,15 @@ def row_scores(
             for event in range(np.uint32(firsts[step]), np.uint32(firsts[step + 1])):
                 gene, change = moved[event], np.float64(changes[event])
                 old = in_window[gene]
-                new, sign = old + change, 2 * (change > 0) - 1
+                new, sign = old + change, 2 * int(change > 0) - 1
                 total += change
                 n_entries += sign
                 if whole and abs(change) == 1:
-                    low = np.int64(0.5 * (old + new))
+                    low = int(0.5 * (old + new))
                     high, crosses_higher, toggles = low + 1, np.uint64(low - 1) < _LEVELS - 1, low == _LEVELS
                 else:
                     new = new if new > 1e-9 * old else 0.0  # fractions may not cancel exactly
-                    before, after = min(np.int64(old), _LEVELS), min(np.int64(new), _LEVELS)
+                    before, after = min(int(old), _LEVELS), min(int(new), _LEVELS)
                     low, high = min(before, after), max(before, after)
                     crosses_higher, toggles = high > max(low, 1), (new != after) != (old != before)
                 in_window[gene] = new
@@ -193,8 +188,8 @@ def row_scores(
             for lane in range(0, size, LANES):
                 _add_rows(levels, 0, slopes, rows, signs, n_first, lane)
             for j in range(n_higher):
-                event, low, high = np.uint32(higher[j] >> 16), higher[j] >> 8 & 255, higher[j] & 255
-                one_row[0], one_sign[0] = np.int64(moved[event]) * size, 2 * (changes[event] > 0) - 1
+                listed, low, high = np.uint32(higher[j] >> 16), higher[j] >> 8 & 255, higher[j] & 255
+                one_row[0], one_sign[0] = np.int64(moved[listed]) * size, 2 * (changes[listed] > 0) - 1
                 for level in range(max(low, 1), high):
                     for lane in range(0, size, LANES):
                         _add_rows(levels, np.int64(level) * size, slopes, one_row, one_sign, 1, lane)

@@ -193,7 +193,7 @@ def _given_areas(result: Result, cell_area: Any, spot_area: float) -> NDArray[np
     return areas
 
 
-def _tile_runs(result: Result, smooth: int, tile: Box) -> tuple[Runs, NDArray[np.float64]]:
+def _tile_runs(result: Result, smooth: int, tile: Box) -> tuple[Runs, NDArray]:
     """Return a tile's runs of types, and the sum of each one's scores."""
     padded = tile.pad(smooth)
     box = padded.overlap(result.box)

@@ -172,7 +172,7 @@ def row_scores(
                 n_entries += sign
                 if whole and abs(change) == 1:
                     low = int(0.5 * (old + new))
-                    high, crosses_higher, toggles = low + 1, np.uint64(low - 1) < _LEVELS - 1, low == _LEVELS
+                    high, crosses_higher, toggles = low + 1, (low > 0) & (low < _LEVELS), low == _LEVELS
                 else:
                     new = new if new > 1e-9 * old else 0.0  # fractions may not cancel exactly
                     before, after = min(int(old), _LEVELS), min(int(new), _LEVELS)

@@ -212,9 +212,7 @@ def _region_of_cells(cells: Runs, regions: Runs) -> NDArray[np.integer]:
     return regions.value[np.searchsorted(places[0], places[1], side="right") - 1]
 
 
-def _sum_spots(
-    result: Result, runs: Runs, tiles: list[Box], n_cells: int, n_jobs: int
-) -> tuple[csr_matrix, NDArray[np.float64]]:
+def _sum_spots(result: Result, runs: Runs, tiles: list[Box], n_cells: int, n_jobs: int) -> tuple[csr_matrix, NDArray]:
     """Return each cell's counts, and the sum of its spots' scores."""
     n_genes = len(result.genes)
 

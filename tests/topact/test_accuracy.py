@@ -126,3 +126,18 @@ def test_stereoseq_goes_from_the_file_into_scanpy_and_squidpy(data_dir, brain, t
     assert (np.diag(table.uns["topact_nhood_enrichment"]["zscore"])[:-1] > 0).all()
     plot = sc.pl.dotplot(table, ["Plp1", "Gad1"], "topact", return_fig=True)
     assert plot.dot_color_df["Plp1"].idxmax() == "oligodendrocytes"
+
+
+@pytest.mark.parametrize(("count", "least"), [(5000, 0.92), (10**6, 0.88)])
+def test_one_spot_with_thousands_of_molecules_leaves_the_rest_labelled(count, least):
+    hot = pd.DataFrame({"x": [30], "y": [30], "gene": ["Immune1"], "count": [count]})
+    labels = label_map(typed(pd.concat([molecules().assign(count=1), hot])), (60, 60))
+    assert labels[30, 30] == "IMMUNE"
+    assert (labels == truth()).mean() > least
+
+
+def test_deep_bins_of_small_cells_are_not_smoothed_away():
+    options = {"n_cells": 1200, "capture": 0.05, "dropout": 0}
+    table = typed(molecules(**options))
+    assert list(table.uns["topact"]["radii"]) == [0, 1]
+    assert accuracy(table, truth(**options)) > 0.95

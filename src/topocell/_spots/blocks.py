@@ -40,6 +40,11 @@ class Blocks(NamedTuple):
         """Return some of the blocks."""
         return self if kept.all() else Blocks(self.counts[kept], self.places[kept], self.side)
 
+    def capped(self, most: float) -> "Blocks":
+        """Scale down the blocks with more than `most` molecules."""
+        factors = np.minimum(1, most / self.depths()).astype(np.float32)
+        return self if factors.min() == 1 else self._replace(counts=csr_matrix(self.counts.multiply(factors[:, None])))
+
     def neighbours(self) -> csr_matrix:
         """Return blocks × blocks, with 1/2 for a shared side and 1/4 for a shared corner."""
         width = self.places[:, 1].max() + 2

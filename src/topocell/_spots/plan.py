@@ -25,6 +25,8 @@ _NATS_PER_SPOT = 0.28
 _MOLECULES_PER_SPOT = (0.3, 2.5)
 _BURSTY_STRETCH = 0.2
 _MISFIT_STRETCH = 1.5
+# In typical depths: a hot spot must not stand for the whole slide.
+_DEEPEST_BLOCK = 20
 # The molecules of a window are not quite independent.
 _SHARPNESS = 0.6
 
@@ -124,7 +126,7 @@ def survey_slide(
 
 def default_radii(scale: float) -> tuple[int, ...]:
     """Return the paper's radii, stretched to the nearest half octave of the scale."""
-    return tuple(np.unique(np.maximum(1, np.rint(_PUBLISHED_RADII * _to_power(scale, 2)))).astype(int).tolist())
+    return tuple(np.unique(np.rint(_PUBLISHED_RADII * _to_power(max(scale, 1 / 8), 2))).astype(int).tolist())
 
 
 def make_plan(
@@ -145,6 +147,7 @@ def make_plan(
     blocks = sample_blocks(survey.slide, tiles, survey.extent, side, survey.area, model.numbers, run)
     if not len(blocks.places):
         raise ValueError("The tissue holds next to no molecules of the genes that it shares with the reference.")
+    blocks = blocks.capped(_DEEPEST_BLOCK * survey.shared_density * side**2)
     glass = glass_density(blocks, model.profiles, survey.shared_density)
     rule = survey.rule.above(glass * survey.density / survey.shared_density) if glass else survey.rule
     adapted = adapt(blocks, model.profiles, survey.shared_density, flag_unknown=refine)

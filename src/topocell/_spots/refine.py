@@ -17,6 +17,10 @@ from .softmax import softmax_columns
 _EVIDENCE_WIDTH = 2.2
 _BURSTY_EVIDENCE_WIDTH = 4.0
 _NEIGHBOUR_WIDTH = 4.3
+# The windows cannot shrink with the scale below this, so deeper spots count for more against their neighbours.
+_FINEST_SCALE = 0.6
+# At this scale one spot holds evidence enough, and pooling it would only blur.
+_DECISIVE_SCALE = 0.25
 # From step to step, boundaries first follow the molecules and are then straightened.
 _EVIDENCE_WEIGHTS = np.linspace(8.0, 3.0, 4)
 _NEIGHBOUR_WEIGHTS = np.linspace(7.5, 9.0, 4)
@@ -59,9 +63,12 @@ class Refinement:
         per_class = np.array(
             [weight * np.log(slide.densities / mean), weight * (mean - slide.densities), bonus], np.float32
         )
-        near, wide = hann(max(1.6, width * scale)), hann(max(2.6, _NEIGHBOUR_WIDTH * scale))
+        near, wide = (
+            hann(max(1.6 if scale > _DECISIVE_SCALE else 1, width * scale)),
+            hann(max(2.6, _NEIGHBOUR_WIDTH * scale)),
+        )
         calibration = _CALIBRATION * (1 - slide.ambient) * (1 - _BURSTY_DOUBT * slide.burstiness)
-        return cls(scale**2, near, wide, per_class[0], per_class[1], per_class[2], calibration)
+        return cls(max(scale, _FINEST_SCALE) ** 2, near, wide, per_class[0], per_class[1], per_class[2], calibration)
 
     @property
     def margin(self) -> int:

@@ -15,6 +15,8 @@ _SPARSEST_TISSUE = 0.04
 _SOLID_TISSUE = 0.3
 _BINS_PER_OCTAVE = 64
 _OCTAVES = 32
+# One spot with thousands of molecules must not pass for the typical tissue.
+_MOST_VOTES = 16
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def tissue_extent(slide: Slide, tiles: list[Box], rule: TissueRule, run: Mapper)
 def _depth_histogram(slide: Slide, radius: int, tile: Box) -> NDArray:
     padded = tile.pad(radius)
     totals = slide.totals(padded)
-    own = totals[tile.within(padded)]
+    own = np.minimum(totals[tile.within(padded)], _MOST_VOTES)
     depth = window_sums(totals, Windows((radius,), "square"))[:, 0]
     bins = np.rint(_BINS_PER_OCTAVE * (np.log2(np.clip(depth, 2**-8, 2 ** (_OCTAVES - 9))) + 8)).astype(np.intp)
     return np.bincount(bins.ravel(), own.ravel(), _OCTAVES * _BINS_PER_OCTAVE)

@@ -20,6 +20,7 @@ from .masks import EMPTY_MASK, BinMask, Mask
 from .molecules import Section
 
 _SPARSEST_GRID = 50
+_SMALL_GRID = 10**7
 _FEWEST_MOLECULES = 5
 
 
@@ -139,7 +140,7 @@ def _survey(
     check_spots(
         min(section.totals.sum() * spacing**2, slide.bounds().area), in_units, values_per_spot, in_memory=whole_tissue
     )
-    if spacing > _SPARSEST_GRID:
+    if spacing > _SPARSEST_GRID and section.totals.sum() * spacing**2 > _SMALL_GRID:
         raise ValueError(
             f"spot_size={in_units:g} is too fine for molecules that lie about {spacing * in_units:.3g} apart: "
             f"the grid would have {section.totals.sum() * spacing**2:,.0f} spots, in memory or with store=. "

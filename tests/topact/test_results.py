@@ -314,3 +314,9 @@ def test_the_element_must_be_clear():
         tc.tl.topact(molecules(), profiles())
     with pytest.raises(ValueError, match=r"no obsm\['spatial'\]"):
         tc.tl.topact(reference(), profiles())
+
+
+def test_a_lost_table_of_spots_is_named(sdata):
+    del sdata.tables["topact"]
+    with pytest.raises(KeyError, match="lost its table of spots"):
+        tc.get.confidence(sdata)

@@ -1,5 +1,7 @@
 """The command line. Only click is imported until a command runs, so that ``--help`` is instant."""
 
+import gc
+
 import click
 
 from .. import __version__
@@ -22,3 +24,5 @@ def main() -> None:
 
     Each command writes a zarr store or an h5ad file, and an HTML report. Start with `topocell demo`.
     """
+    # At Python's default, the collector spends most of a second walking the objects that the imports make.
+    gc.set_threshold(30_000)

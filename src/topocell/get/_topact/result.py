@@ -183,6 +183,8 @@ def holder(data: Any, key: str) -> AnnData:
     table = found[next(name for name in (*order, key, *with_spots, *found) if name in found)]
     if (version := table.uns[key][names.VERSION]) > names.FORMAT_VERSION:
         raise ValueError(f"The result {key!r} has format version {version}. Upgrade topocell to read it.")
+    if names.GRID not in table.uns[key]:
+        raise KeyError(f"The result {key!r} has lost its table of spots. Run tl.topact again.")
     return table
 
 
@@ -194,7 +196,7 @@ def open_result(data: Any, key: str, section: Any = None) -> Result:
         from .streamed import StoreResult
 
         if keys.details not in getattr(data, "images", {}):
-            raise KeyError(f"The result {key!r} has lost its table of spots, or its image {keys.details!r}.")
+            raise KeyError(f"The result {key!r} has lost its obsm['spatial'], or its image {keys.details!r}.")
         return StoreResult(data, keys, table, record[names.GRID])
     if (sections := record.get(names.SECTIONS)) is None:
         if section is not None:

@@ -79,7 +79,10 @@ def keep_in_memory(data: Any, run: Run) -> None:
     from .elements import replace_result, types_table
 
     if elements:
-        elements[keys.types] = types_table(keys, run.record, np.bincount(labels, minlength=job.plan.n_types))
+        # Only what leads to the table with the whole record, since zarr spends several files on each value.
+        brief = {name: run.record[name] for name in (names.VERSION, names.CELL_TYPES)}
+        brief[names.PARAMS] = {"table_key": run.record[names.PARAMS].get("table_key", keys.label)}
+        elements[keys.types] = types_table(keys, brief, np.bincount(labels, minlength=job.plan.n_types))
     return replace_result(data, keys, elements, annotate)
 
 

@@ -89,8 +89,7 @@ def relabel(
             _redraw(data, keys, np.bincount(labels.label, minlength=n_types)[:n_types])
     else:
         _relabel_lazily(data, keys, decide)
-    for changed in (table, getattr(data, "tables", {}).get(keys.types, table)):
-        changed.uns[key] = deepcopy(record)
+    table.uns[key] = record
     return data if copy else None
 
 

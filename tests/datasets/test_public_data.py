@@ -101,7 +101,9 @@ def test_filled_cache_is_neither_downloaded_nor_written(data_dir, server):
         return {path: path.stat().st_mtime_ns for path in [data_dir, *data_dir.rglob("*")]}
 
     before = state()
-    assert [files.fetch(name) for name in files.FILES] == [(data_dir / name).resolve() for name in files.FILES]
+    assert [files.fetch(name).resolve() for name in files.FILES] == [
+        (data_dir / name).resolve() for name in files.FILES
+    ]
     assert not server
     assert state() == before
 

@@ -54,7 +54,9 @@ def test_the_table_and_rasters_describe_the_same_spots(sdata):
     np.testing.assert_array_equal(table.X.toarray(), expected[y, x])
     ids = spatialdata.get_pyramid_levels(sdata.labels["topact_spots"], n=0).values
     np.testing.assert_array_equal(ids[y, x], table.obs["spot_id"])
-    names = np.array(["unassigned", *sdata.tables["topact_types"].obs["topact"]])
+    names, types = np.array(["unassigned", *record["cell_types"]]), sdata.tables["topact_types"].obs
+    assert list(types["type_id"]) == sorted(set(np.unique(sdata.labels["topact_labels"])) - {0})
+    assert list(names[types["type_id"]]) == list(types["topact"])
     np.testing.assert_array_equal(names[sdata.labels["topact_labels"].values[y, x]], table.obs["topact"].astype(str))
 
 

@@ -74,6 +74,13 @@ def types_table(
     return table
 
 
+def present_types(keys: Keys, record: dict[str, Any], n_spots: NDArray[np.integer]) -> AnnData:
+    """Return the table of the types that are on the raster. Older spatialdata-plot fails on a row without pixels."""
+    table = types_table(keys, record, n_spots)
+    present = table.obs[table.obs[names.N_SPOTS] > 0]
+    return AnnData(obs=present.copy(), uns=table.uns) if len(present) else table
+
+
 def check_names(sdata: SpatialData, keys: Keys, sources: list[str]) -> None:
     """Refuse a key whose elements would replace anything but an earlier result."""
     check_valid_name(keys.label)

@@ -76,13 +76,13 @@ def keep_in_memory(data: Any, run: Run) -> None:
         # Sections that overlap have no common raster.
         elements = _rasters(run, types, None) if len(run.jobs) == 1 else {}
 
-    from .elements import replace_result, types_table
+    from .elements import present_types, replace_result
 
     if elements:
         # Only what leads to the table with the whole record, since zarr spends several files on each value.
         brief = {name: run.record[name] for name in (names.VERSION, names.CELL_TYPES)}
         brief[names.PARAMS] = {"table_key": run.record[names.PARAMS].get("table_key", keys.label)}
-        elements[keys.types] = types_table(keys, brief, np.bincount(labels, minlength=job.plan.n_types))
+        elements[keys.types] = present_types(keys, brief, np.bincount(labels, minlength=job.plan.n_types))
     return replace_result(data, keys, elements, annotate)
 
 

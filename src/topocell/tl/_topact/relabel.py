@@ -95,14 +95,14 @@ def relabel(
 
 def _redraw(sdata: Any, keys: Keys, n_spots: np.ndarray) -> None:
     from ..._elements import frames_of
-    from .elements import labels_element, lazy_raster
+    from .elements import labels_element, lazy_raster, present_types
 
     result = open_result(sdata, keys.label)
     pieces = [(box, result.raster("label", box)) for box in result.occupied(1024)]
     raster = lazy_raster(pieces, result.box, np.min_scalar_type(len(n_spots)))
     sdata.labels[keys.raster] = labels_element(raster, frames_of(sdata.labels[keys.raster]))
     if keys.types in sdata.tables:
-        sdata.tables[keys.types].obs[names.N_SPOTS] = n_spots
+        sdata.tables[keys.types] = present_types(keys, sdata.tables[keys.types].uns[keys.label], n_spots)
 
 
 def _relabel_lazily(sdata: Any, keys: Keys, decide: Any) -> None:

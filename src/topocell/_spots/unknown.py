@@ -92,7 +92,7 @@ class _Search:
                 return None
             if not _FEWEST_BLOCKS <= members.sum() <= len(members) - _FEWEST_BLOCKS:
                 return None
-        return group if most >= _LEAST_SURPRISE else None
+        return group if most >= _LEAST_SURPRISE and len(group.genes) >= _FEWEST_GENES else None
 
     def _fit(self, members: NDArray[np.bool_]) -> tuple[Group, NDArray[np.bool_], float]:
         """Return the group of these blocks, the blocks that belong to it next, and its genes' total surprise."""

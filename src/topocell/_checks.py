@@ -25,6 +25,12 @@ def check_key(name: str, key: Any, available: Collection[Any], where: str) -> No
         raise KeyError(f"{name}={key!r} is not in {where}, which has: {examples(available, 20) or 'nothing'}.")
 
 
+def check_key_added(key: Any) -> None:
+    """Refuse, before the work starts, a key that could not be saved."""
+    if not isinstance(key, str) or not key or "/" in key:
+        raise ValueError(f"key_added must be a name without '/', got {key!r}.")
+
+
 def check_positive(name: str, value: Any) -> None:
     """Refuse anything but a finite number above zero."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:

@@ -9,12 +9,12 @@ from anndata import AnnData
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ..._checks import check_integer, check_key, check_positive
+from ..._checks import check_integer, check_key, check_key_added, check_positive
 from ..._cytometry import mapper as core
 from ..._cytometry.layout import force_layout, principal_components
 from ..._keys import cytometry as keys
 from ...get._cytometry._events import marker_values
-from ._store import Seed, check_key_added, seed_of
+from ._store import Seed, seed_of
 
 
 def mapper(

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..._checks import check_choice, check_integer
+from ..._checks import check_choice, check_integer, check_key_added
 from ..._cytometry.panel import find_panel
 from ..._cytometry.scores import auroc, contrasts, marker_products, match_gates
 from ..._keys import cytometry as keys
 from ...get._cytometry._events import clustered_markers, groups, marker_values, members
-from ._store import Seed, check_key_added, seed_of
+from ._store import Seed, seed_of
 
 
 def marker_correlation(

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..._checks import check_integer
+from ..._checks import check_integer, check_key_added
 from ..._cytometry.rare import MAX_MARKERS, find_populations
 from ..._cytometry.scores import contrasts, phenotypes
 from ..._keys import cytometry as keys
 from ..._log import logger
 from ...get._cytometry._events import marker_values
-from ._store import Seed, check_key_added, seed_of, store_clusters
+from ._store import Seed, seed_of, store_clusters
 
 
 def rare_populations(

@@ -13,12 +13,6 @@ from ..._keys import cytometry as keys
 Seed = int | np.random.Generator | None
 
 
-def check_key_added(key: Any) -> None:
-    """Refuse, before the work starts, a key that could not be saved."""
-    if not isinstance(key, str) or not key or "/" in key:
-        raise ValueError(f"key_added must be a name without '/', got {key!r}.")
-
-
 def seed_of(rng: Seed) -> int:
     """Turn `rng` into an integer that can be recorded, and that repeats the result."""
     return int(rng) if isinstance(rng, Integral) else int(np.random.default_rng(rng).integers(2**31))

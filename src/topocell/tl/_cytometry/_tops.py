@@ -6,11 +6,10 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from ..._checks import check_choice
+from ..._checks import check_choice, check_key_added
 from ..._cytometry.tops import NEGATIVE_RULES, tops_dense, tops_sparse
 from ..._keys import cytometry as keys
 from ...get._cytometry._events import float_type, groups, marker_columns, matrix
-from ._store import check_key_added
 
 
 def tops(

@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
-from ..._checks import check_integer, check_positive
+from ..._checks import check_integer, check_key_added, check_positive
 from ..._cytometry import xshift
 from ..._cytometry.groups import by_size
 from ..._cytometry.layout import principal_components
@@ -15,7 +15,7 @@ from ..._keys import cytometry as keys
 from ..._log import logger
 from ..._parallel import progress, thread_count
 from ...get._cytometry._events import marker_values
-from ._store import Seed, check_key_added, seed_of, store_clusters
+from ._store import Seed, seed_of, store_clusters
 
 _EARLY_STEPS, _STEPS, _STEPS_PER_UPDATE = 250, 500, 25
 _MIN_EVENTS = 4

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..._checks import check_integer
+from ..._checks import check_integer, check_key_added
 from ..._cytometry import xshift as core
 from ..._cytometry.groups import by_size, moments, sample_groups
 from ..._cytometry.layout import cluster_tree, force_layout, tree_layout
@@ -15,7 +15,7 @@ from ..._cytometry.neighbors import EXACT_LIMIT, nearest, unit_rows
 from ..._keys import cytometry as keys
 from ..._log import logger
 from ...get._cytometry._events import clustered_markers, groups, marker_values
-from ._store import Seed, check_key_added, seed_of, store_clusters
+from ._store import Seed, seed_of, store_clusters
 
 _MIN_SWEEP = 5
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from anndata import AnnData
 
+from ..._checks import check_key_added
 from ..._copy import copy_of
 from ...get._landscapes._stored import Collection, Data
 
 
 def store(data: Any, table_key: str | None, key: str, collection: Collection, *, copy: bool) -> "Data | None":
     """Put a collection in ``uns[key]`` of the data, or of its table `table_key`."""
-    if not isinstance(key, str) or not key or "/" in key:
-        raise ValueError(f"key_added must be a name without '/', got {key!r}.")
+    check_key_added(key)
     if copy:
         data = copy_of(data)
     (data if isinstance(data, AnnData) else data.tables[table_key]).uns[key] = collection.to_uns()

@@ -6,7 +6,7 @@ from typing import Any
 
 from anndata import AnnData
 
-from ..._checks import check_choice, check_integer, check_positive
+from ..._checks import check_choice, check_integer, check_key_added, check_positive
 from ..._keys.topact import Keys
 from ..._spots.labelling import SEED_THRESHOLD
 from ..._spots.windows import NEIGHBORHOODS
@@ -48,8 +48,7 @@ def check_data(
     data: Any, keys: Keys, points_key: Any, table_key: str | None, store: Any
 ) -> tuple[list[str], str | None]:
     """Return the elements to read, once it is clear that the result has a place."""
-    if not isinstance(keys.label, str) or not keys.label or "/" in keys.label:
-        raise ValueError(f"key_added must be a name without '/', got {keys.label!r}.")
+    check_key_added(keys.label)
     if isinstance(data, AnnData):
         if points_key is not None or table_key is not None or store is not None:
             raise ValueError(

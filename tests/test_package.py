@@ -4,18 +4,21 @@ import ast
 import inspect
 import subprocess
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import topocell as tc
 
-CORES = ("_spots", "_topology", "_cytometry")
+ROOT = Path(tc.__file__).parent
+CORES = ("_spots", "_cells", "_topology", "_cytometry", "_stats")
+NAMESPACES = ("io", "pp", "tl", "get", "pl", "datasets")
+# Any other module is a helper that all may use, and that uses only other helpers.
+LAYERS = {"_cli": 4, "__main__": 4, **dict.fromkeys(NAMESPACES, 3), "_data": 2, **dict.fromkeys(CORES, 1)}
 HEAVY = {"anndata", "spatialdata", "scanpy", "squidpy", "matplotlib"}
 PUBLIC = {
-    f"{space}.{name}": getattr(getattr(tc, space), name)
-    for space in ("io", "pp", "tl", "get", "pl", "datasets")
-    for name in getattr(tc, space).__all__
+    f"{space}.{name}": getattr(getattr(tc, space), name) for space in NAMESPACES for name in getattr(tc, space).__all__
 }
 
 
@@ -30,18 +33,52 @@ def test_importing_the_package_loads_nothing_heavy():
     assert not loaded_after("import topocell; topocell.tl") & {*HEAVY, "numpy", "pandas", "numba"}
 
 
-@pytest.mark.parametrize("core", CORES)
-def test_a_core_imports_no_data_structures_plots_or_other_core(core):
-    files = sorted((Path(tc.__file__).parent / core).glob("*.py"))
-    banned = HEAVY | {*CORES, "io", "pp", "tl", "get", "pl", "datasets", "_elements"} - {core}
-    for file in files:  # imports inside functions too
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                assert not {alias.name.split(".")[0] for alias in node.names} & HEAVY, file
-            elif isinstance(node, ast.ImportFrom) and node.level != 1:
-                assert (node.module or node.names[0].name).split(".")[0] not in banned, file
-    loaded = loaded_after("; ".join(f"import topocell.{core}.{file.stem}" for file in files if file.stem != "__init__"))
-    assert not loaded & {*HEAVY, *(f"topocell.{other}" for other in CORES if other != core)}
+def imports_of(file):
+    """Yield the dotted name of all that a file imports, inside functions too."""
+    package = ".".join(file.relative_to(ROOT.parent).parts[:-1])
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ([*module.split("."), alias.name] for alias in node.names)
+
+
+def allowed(importer, name):
+    layer = LAYERS.get(importer, 0)
+    if name[0] != "topocell" or len(name) == 1:
+        return layer > 1 or name[0] not in HEAVY
+    if name[1] == importer or (importer, *name[1:3]) == ("_cells", "_spots", "grid"):
+        return True
+    if name[1] in NAMESPACES:
+        return layer >= 3 and not any(part.startswith("_") for part in name[2:])
+    return name[1] not in LAYERS or LAYERS[name[1]] < layer or importer == "__main__"
+
+
+def test_imports_run_one_way():
+    against = [
+        (str(file.relative_to(ROOT)), ".".join(name))
+        for file in ROOT.rglob("*.py")
+        for name in imports_of(file)
+        if not allowed(file.relative_to(ROOT).parts[0].removesuffix(".py"), name)
+    ]
+    assert against == []
+
+
+def test_the_cores_load_no_data_structures_or_plots():
+    files = [file for core in CORES for file in (ROOT / core).glob("[!_]*.py")]
+    assert not loaded_after("; ".join(f"import topocell.{file.parent.name}.{file.stem}" for file in files)) & HEAVY
+
+
+def test_only_the_first_part_of_a_private_path_has_an_underscore():
+    for file in ROOT.rglob("*.py"):
+        first, *rest = [part for part in file.relative_to(ROOT).parts if part not in NAMESPACES]
+        assert first.startswith("_") and all(part == "__init__.py" or part[0] != "_" for part in rest), file
+
+
+def test_only_one_file_compiles_kernels():
+    users = {file.name for file in ROOT.rglob("*.py") for name in imports_of(file) if name[-1] in ("njit", "jit")}
+    assert users == {"_jit.py"}
 
 
 @pytest.mark.parametrize("name", PUBLIC)

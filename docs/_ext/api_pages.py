@@ -18,6 +18,7 @@ METHODS = {
     "_cytometry": "Cytometry",
     "_public": "Public data",
 }
+CLASSES = {"Classifier": "_topact", "LabelScores": "_evaluation"}  # defined in the data layer
 SIMULATED, OTHER = "Simulated data", "Other"
 
 
@@ -29,7 +30,7 @@ def public_objects():
 
 
 def heading(module, obj):
-    package = obj.__module__.split(".")[2]
+    package = CLASSES.get(obj.__name__, obj.__module__.split(".")[2])
     return METHODS.get(package, SIMULATED if module == "datasets" else OTHER)
 
 

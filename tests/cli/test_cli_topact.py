@@ -71,7 +71,7 @@ def test_whole_slide_is_streamed_and_leads_on_to_landscapes(expected, monkeypatc
 
 def test_slide_too_large_for_memory_is_streamed(molecules, monkeypatch, no_pictures):
     as_sdata(molecules).write("slide.zarr")
-    monkeypatch.setattr("topocell.tl._topact.limits.usable_memory", lambda: 1000)
+    monkeypatch.setattr("topocell._data.inputs.limits.usable_memory", lambda: 1000)
     assert "--stream" in refusal("topact slide.zarr -r profiles.csv -o out.zarr --no-stream")
     succeeds("topact slide.zarr -r profiles.csv -o out.zarr --no-keep-confidence")
     assert list(read_zarr("out.zarr").images) == ["topact_details"]

@@ -1,7 +1,7 @@
 import pytest
 
 import topocell as tc
-from topocell._copy import copy_of
+from topocell._data.objects import copy_of
 
 
 @pytest.fixture(scope="session")

@@ -44,8 +44,8 @@ def test_any_two_columns_are_counted_row_by_row(pairs):
 @pytest.mark.parametrize("form", ["column", "frame", "anndata", "table", "finer raster"])
 def test_every_form_of_truth_gives_the_same_scores(tissue, form, monkeypatch):
     expected, spots = tc.tl.score_labels(tissue), spots_with_truth(tissue)
-    for module in ("truth", "score"):
-        monkeypatch.setattr(f"topocell.tl._evaluation.{module}.TILE", 64)
+    for module in ("_data.inputs.truth", "tl._evaluation.score"):
+        monkeypatch.setattr(f"topocell.{module}.TILE", 64)
     points = AnnData(obs=spots[["cell_type"]], obsm={"spatial": spots[["x", "y"]].to_numpy(float)})
     tissue.tables["topact"].obs["column"] = spots["cell_type"]
     tissue.tables["table"] = TableModel.parse(points.copy())

@@ -12,7 +12,7 @@ from spatialdata.models import ShapesModel, TableModel
 from spatialdata.transformations import Scale
 
 import topocell as tc
-from topocell.tl._landscapes._compute import MAX_POINTS
+from topocell._data.landscapes.compute import MAX_POINTS
 
 KEY = "mph_landscape"
 AXES = {"radii": np.linspace(0, 6, 13), "codensities": np.linspace(0, 20, 11)}

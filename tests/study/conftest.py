@@ -2,7 +2,7 @@ import pytest
 from study.study_data import KIDNEY, PROFILES, planted
 
 import topocell as tc
-from topocell._copy import copy_of
+from topocell._data.objects import copy_of
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,9 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.distance import cdist
 from skimage.measure import label
 
-from topocell._spots.cells_outline import outlines
-from topocell._spots.cells_runs import Runs, majority
-from topocell._spots.cells_split import _nearest, split
+from topocell._cells.outline import outlines
+from topocell._cells.runs import Runs, majority
+from topocell._cells.split import _nearest, split
 from topocell._spots.grid import Box
 
 BOX = Box(0, 37, 0, 45)

@@ -10,7 +10,7 @@ from spatialdata.transformations import Scale
 from study.study_data import KIDNEY, PROFILES, centroids, molecules, planted, unlabelled
 
 import topocell as tc
-from topocell.get._study import rasters
+from topocell._data.spots import regions as rasters
 
 LONE = [("IMMUNE", 25 + 35 * i, 25, 7) for i in range(5)]
 PAIR = [("IMMUNE", 40, 90, 7), ("IMMUNE", 53, 90, 7)]

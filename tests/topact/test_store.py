@@ -19,8 +19,9 @@ from distributed import Client, LocalCluster
 from topact_helpers import assert_same, molecules, points, reference, slide, typed
 
 import topocell as tc
-from topocell.tl._topact import limits, streaming
-from topocell.tl._topact.workspace import open_workspace
+from topocell._data.inputs import limits
+from topocell._data.spots import to_store
+from topocell._data.spots.workspace import open_workspace
 
 SIZE, TILE = 90, 32
 
@@ -51,13 +52,13 @@ def fail_after(monkeypatch, n_tiles):
     """Fill the disk after some tiles, and return the list of the tiles that were tried."""
     tried = []
 
-    def classify(plan, box, real=streaming.classify_tile):
+    def classify(plan, box, real=to_store.classify_tile):
         tried.append(box)
         if len(tried) > n_tiles:
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(plan, box)
 
-    monkeypatch.setattr(streaming, "classify_tile", classify)
+    monkeypatch.setattr(to_store, "classify_tile", classify)
     return tried
 
 
@@ -182,14 +183,14 @@ KILLED_RUN = f"""
 import os, signal, sys
 import topocell as tc
 from topact_helpers import molecules, reference, slide
-from topocell.tl._topact import streaming
+from topocell._data.spots import to_store
 
-def write_counts(self, tile, box, real=streaming._Writer._write_counts):
+def write_counts(self, tile, box, real=to_store._Writer._write_counts):
     if len(list(self.space.done.iterdir())) == 3:
         os.kill(os.getpid(), signal.SIGKILL)
     real(self, tile, box)
 
-streaming._Writer._write_counts = write_counts
+to_store._Writer._write_counts = write_counts
 tc.tl.topact(slide(molecules({SIZE})), reference(), store=sys.argv[1], tile_size={TILE}, n_jobs=1)
 """
 

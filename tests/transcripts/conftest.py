@@ -1,6 +1,8 @@
 import pytest
 
-from topocell.io._transcripts import _parquet, _source, _text
+from topocell._data.transcripts import parquet as _parquet
+from topocell._data.transcripts import source as _source
+from topocell._data.transcripts import text as _text
 
 
 @pytest.fixture

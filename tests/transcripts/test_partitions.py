@@ -16,7 +16,10 @@ from spatialdata.models import PointsModel, ShapesModel
 from vendor_folders import write_gef
 
 import topocell as tc
-from topocell.io._transcripts import _filter, _read, _source, _text
+from topocell._data.transcripts import filter as _filter
+from topocell._data.transcripts import source as _source
+from topocell._data.transcripts import text as _text
+from topocell.io import _transcripts as _read
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
 WRITERS = {

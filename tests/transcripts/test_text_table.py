@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from topocell._platforms import SECTION_COLUMNS, is_control
-from topocell.io._text_table import read_text_table
+from topocell._data.platforms import SECTION_COLUMNS, is_control
+from topocell._data.text_table import read_text_table
 
 CLEAN = "CD3,CD 4,label\n1.5,2,T cell\n-0.25,4,B\n300.0,6,NA\n"
 SAVED_AS = {

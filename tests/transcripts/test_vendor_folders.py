@@ -7,7 +7,7 @@ import vendor_folders as vendors
 from spatialdata import transform
 
 import topocell as tc
-from topocell._platforms import is_control
+from topocell._data.platforms import is_control
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ import click
 
 import topocell as tc
 
+from .._data.outputs import destinations, staged, write_table
 from . import options
 from .console import Command, logger, step
-from .outputs import destinations, staged, write_table
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -67,7 +67,7 @@ def cytometry(
     with staged(paths, inputs=files, overwrite=overwrite) as (result, page):
         subject = str(data[0]) if len(data) == 1 else f"{len(data)} files"
         step(f"Reading {subject}")
-        from .._keys import cytometry as keys
+        from .._data.cytometry import keys
 
         adata = _read(data, given)
         if not given["transformed"]:
@@ -95,7 +95,7 @@ def cytometry(
 
 def _read(files: tuple[Path, ...], given: dict[str, Any]) -> AnnData:
     from .._checks import check_key
-    from ..get._cytometry._events import check_adata
+    from .._data.cytometry.events import check_adata
     from . import inputs
 
     gate_key = given["gate_key"]
@@ -114,7 +114,7 @@ def _read(files: tuple[Path, ...], given: dict[str, Any]) -> AnnData:
 
 def _prepare(adata: AnnData, given: dict[str, Any]) -> None:
     """Compensate if there is a matrix, and transform."""
-    from .._keys import cytometry as keys
+    from .._data.cytometry import keys
     from .inputs import read_matrix
 
     spillover, compensate = given["spillover"], given["compensate"]
@@ -139,8 +139,8 @@ def _prepare(adata: AnnData, given: dict[str, Any]) -> None:
 def _describe(report: Report, adata: AnnData, key: str, gate_key: str | None) -> None:
     import pandas as pd
 
-    from .._keys import cytometry as keys
-    from ..get._cytometry._events import channel_names
+    from .._data.cytometry import keys
+    from .._data.cytometry.events import channel_names
 
     populations = tc.get.populations(adata, key).rename_axis("population")
     markers = adata.uns[key]["params"]["markers"]

@@ -7,9 +7,9 @@ import click
 
 import topocell as tc
 
+from .._data.outputs import staged
 from . import options
 from .console import Command, step
-from .outputs import staged
 from .topact import describe_labels
 
 FOLDER = "topocell-demo"

@@ -11,11 +11,11 @@ from anndata import AnnData
 from pandas.api.types import is_numeric_dtype
 
 from .._checks import check_key, examples
+from .._data.outputs import H5AD, is_zarr
+from .._data.text_table import read_text_table
+from .._data.transcripts.columns import matching
 from .._log import logger
-from ..io._text_table import read_text_table
-from ..io._transcripts._columns import matching
 from .console import describe
-from .outputs import H5AD, is_zarr
 
 # Plain, then Xenium's, MERSCOPE's, CosMx's and QuPath's tables of cells.
 _COORDINATES = ("{}", "{}_centroid", "center_{}", "Center{}_global_px", "Centroid {} µm", "Centroid {} px")

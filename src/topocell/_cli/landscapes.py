@@ -9,11 +9,11 @@ import click
 
 import topocell as tc
 
-from .._keys import landscapes as keys
-from .._keys import topact
+from .._data.landscapes import keys
+from .._data.outputs import destinations, staged, write_table
+from .._data.spots import keys as topact
 from . import options
 from .console import Command, step
-from .outputs import destinations, staged, write_table
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -79,7 +79,7 @@ def landscapes(
         step(f"Reading {data}")
         import numpy as np
 
-        from ..get._landscapes._stored import holder
+        from .._data.landscapes.stored import holder
         from . import inputs
 
         arguments["regions"] = inputs.read_shapes(arguments["regions"])

@@ -9,11 +9,11 @@ import click
 
 import topocell as tc
 
-from .._keys import topact as names
-from .._keys import transcripts
+from .._data.outputs import H5AD, destinations, staged, write_table
+from .._data.spots import keys as names
+from .._data.transcripts import keys as transcripts
 from . import options
 from .console import Command, logger, step
-from .outputs import H5AD, destinations, staged, write_table
 
 if TYPE_CHECKING:
     from .report import Report
@@ -176,7 +176,7 @@ def _reader_record(slide: Any) -> dict[str, Any]:
 
 def _write(slide: Any, path: Path) -> None:
     """Write the result without the input's images and molecules."""
-    from ..get._topact.result import holder
+    from .._data.spots.result import holder
 
     table = holder(slide, names.DEFAULT)
     if path.suffix == H5AD:
@@ -192,7 +192,7 @@ def describe_labels(report: Report, slide: Any) -> None:
     """Add the maps, the types' sizes and what was matched."""
     import pandas as pd
 
-    from ..get._topact.result import holder
+    from .._data.spots.result import holder
 
     table = holder(slide, names.DEFAULT)
     record = table.uns[names.DEFAULT]

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from .._jit import kernel
 
 
 class Moments(NamedTuple):
@@ -14,7 +15,7 @@ class Moments(NamedTuple):
     squares: np.ndarray
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _accumulate(values: np.ndarray, labels: np.ndarray, origins: np.ndarray, sums: np.ndarray) -> None:
     for i in range(len(values)):
         if labels[i] >= 0:

@@ -1,14 +1,14 @@
 """Drawings of graphs: the force-directed layout of a neighbour graph, and the tree of cluster means."""
 
 import numpy as np
-from numba import njit
 
+from .._jit import kernel
 from .neighbors import unit_rows
 
 _REPULSIONS = 5
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _relax(positions: np.ndarray, neighbors: np.ndarray, n_steps: int, state: int) -> None:
     """In each step every event is drawn to one of its neighbours and pushed from a few random events.
 

@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from .._jit import kernel
 from .._parallel import thread_map
 from .neighbors import as_block, nearest, squared_distances, unit_rows
 from .xshift import find_roots
@@ -93,7 +93,7 @@ def cover(lens: np.ndarray, resolution: int, gain: float) -> list[np.ndarray]:
     return np.split(all_rows[order], np.flatnonzero(np.diff(all_bins[order])) + 1)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _spanning_tree(points: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Prim's algorithm: each point's parent, the squared distance to it, and the largest squared distance of all."""
     n = len(points)

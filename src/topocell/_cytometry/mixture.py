@@ -6,8 +6,9 @@ Events come centred and in units of each marker's noise, so that one prior fits 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import gammaln
+
+from .._jit import kernel
 
 # The prior. A component's variances are those of the noise, with the weight of a few events, ...
 _VARIANCE_EVENTS = 3.0
@@ -152,7 +153,7 @@ def merge(components: Components) -> np.ndarray:
     return mapping
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _products(columns: np.ndarray, out: np.ndarray) -> None:
     """Multiply all pairs of rows, in the order of `np.triu_indices`."""
     row = 0

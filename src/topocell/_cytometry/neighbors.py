@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from .._jit import kernel
 from .._parallel import thread_map
 
 EXACT_LIMIT = 100_000
@@ -106,7 +106,7 @@ def build_index(points: np.ndarray, *, exact: bool | None = None) -> Index:
     )
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})  # Fused multiply-adds only: equal events still tie.
+@kernel(fastmath={"contract"})  # Fused multiply-adds only: equal events still tie.
 def squared_distances(point: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
     """Write the squared distances from a point to those of a block (see `as_block`) into the start of `out`."""
     d = len(point)
@@ -125,7 +125,7 @@ def squared_distances(point: np.ndarray, block: np.ndarray, out: np.ndarray) -> 
             out[i] += (a[i] - p) * (a[i] - p)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def select_smallest(keys: np.ndarray, count: int, k: int) -> None:
     """Move the `k` smallest of `count` distinct keys to the front, with the largest of them last."""
     low, high = 0, count - 1
@@ -147,7 +147,7 @@ def select_smallest(keys: np.ndarray, count: int, k: int) -> None:
             low = split + 1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _keep_nearer(bits: np.ndarray, rows: np.ndarray, keys: np.ndarray, count: int, limit: int) -> int:
     """Append the keys below `limit` to the first `count`, and return the new count."""
     nearest = bits[0]
@@ -161,7 +161,7 @@ def _keep_nearer(bits: np.ndarray, rows: np.ndarray, keys: np.ndarray, count: in
     return count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def search(index: Index, queries: np.ndarray, k: int) -> np.ndarray:
     """Find each query's `k` nearest events, unsorted, as keys: the squared distance's bits, then the row.
 

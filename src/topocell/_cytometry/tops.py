@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from .._jit import kernel
 
 NEGATIVE_RULES = ("clip", "shift", "raise")
 _BLOCK_VALUES = 2**15  # Blocks stay in the cache, and no temporary has the matrix's size.
 _TILE_ROWS = 32
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _take_signal(flat: np.ndarray, floor: np.ndarray, signal: np.ndarray, sums: np.ndarray) -> int:
     """Write the part of each value above the floor, add it to the column sums, and count the negative values.
 
@@ -30,7 +31,7 @@ def _take_signal(flat: np.ndarray, floor: np.ndarray, signal: np.ndarray, sums: 
     return count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _expect(row_sums: np.ndarray, shares: np.ndarray, expected: np.ndarray) -> None:
     """E = row sum × column share. NumPy broadcasts slowly along rows as short as a panel's."""
     for i in range(len(row_sums)):
@@ -39,7 +40,7 @@ def _expect(row_sums: np.ndarray, shares: np.ndarray, expected: np.ndarray) -> N
             expected[i, j] = row_sum * shares[j]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _divide(signal: np.ndarray, expected: np.ndarray) -> None:
     """Replace E with Q / E, or with 1 where Q is 0, which scores 0."""
     for i in range(len(signal)):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
+from .._jit import kernel
 from .._parallel import thread_map
 from .groups import by_size, moments, spread
 from .neighbors import Index, build_index, for_each_block, query, unit_rows
@@ -38,7 +38,7 @@ def densities(chords: np.ndarray) -> np.ndarray:
     return -2 * np.cumsum(np.arcsin(np.minimum(chords / 2, 1)), axis=1, dtype=np.float64)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def ascend(density: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
     """Return each event's parent: its nearest denser neighbour, or itself for a root."""
     parents = np.empty(len(density), np.int32)
@@ -53,7 +53,7 @@ def ascend(density: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
     return parents
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def find_roots(parents: np.ndarray) -> np.ndarray:
     """Return the root that each chain of parents leads to."""
     roots = parents.copy()
@@ -69,7 +69,7 @@ def find_roots(parents: np.ndarray) -> np.ndarray:
     return roots
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _is_gabriel_pair(roots: np.ndarray, a: int, b: int, closer: np.ndarray) -> bool:
     """Whether none of the roots `closer` is nearer than a and b to their midpoint on the sphere."""
     for other in closer:
@@ -82,7 +82,7 @@ def _is_gabriel_pair(roots: np.ndarray, a: int, b: int, closer: np.ndarray) -> b
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _next_candidates(roots: np.ndarray, pending: np.ndarray, ranked: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Advance each pending root's place in its list to the next denser Gabriel neighbour, and return it, or -1."""
     candidates = np.empty(len(pending), np.int32)
@@ -133,7 +133,7 @@ def join(index: Index, roots: np.ndarray, density: np.ndarray, k: int) -> np.nda
     return parents
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _separations(means: np.ndarray, deviations: np.ndarray, a: int, out: np.ndarray) -> None:
     """D² from cluster a to every cluster, given as markers × clusters; infinite where it is undefined."""
     for b in range(len(out)):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ._jit import kernel
+from .._jit import kernel
 
 MOLECULE = np.dtype([("x", "f8"), ("y", "f8"), ("gene", "i4"), ("count", "f4")])
 SAMPLE_SIZE = 4096

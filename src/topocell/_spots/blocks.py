@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
-from ._jit import kernel
+from .._jit import kernel
 from .batches import scramble
 from .grid import Box, Mapper
 from .slide import Slide, sum_entries

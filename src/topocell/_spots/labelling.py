@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._jit import kernel
+from .._jit import kernel
 
 SEED_THRESHOLD = 0.9
 

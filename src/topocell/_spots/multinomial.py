@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ._jit import kernel
+from .._jit import kernel
 from .slide import SpotCounts
 from .softmax import softmax_columns, to_half_bits
 from .windows import Windows, sum_row

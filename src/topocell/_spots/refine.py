@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ._jit import kernel
+from .._jit import kernel
 from .adapt import Adapted
 from .blur import blur, hann
 from .softmax import softmax_columns

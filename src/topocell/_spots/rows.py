@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from ._jit import kernel
+from .._jit import kernel
 
 
 def copy_rows(source: NDArray, source_rows: NDArray[np.int64], target: NDArray, target_rows: NDArray[np.int64]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from ._jit import kernel
+from .._jit import kernel
 from .batches import Batch
 from .grid import Box
 

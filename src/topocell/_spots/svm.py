@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from ._jit import kernel
+from .._jit import kernel
 from .slide import SpotCounts
 from .svm_windows import LANES, TARGET_SUM, log_table, row_scores
 from .windows import Windows

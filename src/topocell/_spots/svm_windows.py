@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from ._jit import kernel
+from .._jit import kernel
 
 TARGET_SUM = 1e5
 LANES = 16

@@ -6,7 +6,7 @@ Finished columns lie end to end in one `pool` of row numbers.
 
 import numpy as np
 
-from .jit import inner, leading_zeros, nested
+from .._jit import inner, leading_zeros, nested
 
 
 @nested

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from .._jit import inner, kernel, nested
 from .._parallel import thread_map
 from .grid import Grid, step
-from .jit import inner, kernel, nested
 from .lines import Lines, bars, lines_through
 from .presentation import Presentation
 from .strips import narrow

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._jit import kernel, nested
 from .columns import add, empty_column, join, move_to_pool, pivot
-from .jit import kernel, nested
 from .presentation import Presentation, presentation, stable_order
 
 

@@ -17,7 +17,7 @@ import math
 
 import numpy as np
 
-from .jit import inner, kernel, leading_zeros, trailing_zeros
+from .._jit import inner, kernel, leading_zeros, trailing_zeros
 from .tree import BOTTOM, FIRST, LEAF_SIZE, LEFT, RIGHT, STACK_SIZE, TOP, push_children, squared, squared_gap
 
 _LEVELS_AT_ONCE = 4  # of the tree, in a search of a lune

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import cKDTree
 
+from .._jit import inner, kernel
 from .columns import add, empty_column, join, move_to_pool, pivot, toggle
-from .jit import inner, kernel
 from .lunes import edges_and_cycles, lune_point
 from .tree import STACK_SIZE, Tree, build_tree
 

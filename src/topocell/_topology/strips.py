@@ -7,8 +7,8 @@ same throughout a narrow strip, and is done here once. Cells enter *early* on on
 
 import numpy as np
 
+from .._jit import inner, nested
 from .columns import add, empty_column, find, join, move_to_pool, pivot, toggle
-from .jit import inner, nested
 from .lines import Graded, Lines, entry_order
 
 # The fields of a cell's grade and of a cycle's column, and a column's fates.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import inner, kernel
+from .._jit import inner, kernel
 
 LEAF_SIZE = 16
 STACK_SIZE = 256

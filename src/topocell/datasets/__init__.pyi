@@ -3,10 +3,10 @@ from ._kidney import made_up_profiles as made_up_profiles
 from ._kidney import synthetic_reference as synthetic_reference
 from ._kidney import synthetic_tissue as synthetic_tissue
 from ._point_clouds import point_cloud as point_cloud
-from ._public import flow_mouse as flow_mouse
-from ._public import iss_hippocampus as iss_hippocampus
-from ._public import iss_profiles as iss_profiles
-from ._public import kidney_profiles as kidney_profiles
-from ._public import stereoseq_brain as stereoseq_brain
-from ._public import tumour_clouds as tumour_clouds
-from ._public import tumour_region as tumour_region
+from ._public.loaders import flow_mouse as flow_mouse
+from ._public.loaders import iss_hippocampus as iss_hippocampus
+from ._public.loaders import iss_profiles as iss_profiles
+from ._public.loaders import kidney_profiles as kidney_profiles
+from ._public.loaders import stereoseq_brain as stereoseq_brain
+from ._public.loaders import tumour_clouds as tumour_clouds
+from ._public.loaders import tumour_region as tumour_region

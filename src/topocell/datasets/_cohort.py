@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._checks import check_choice, check_integer, check_key, check_positive
-from .._keys import study as keys
+from .._data.study import keys
 from ._kidney import CAPTURE, KIDNEY_CELLS, MAX_SIZE, Seed, _profiles_and_shares, nearest_centres, tissue_with_truth
 from ._molecules import draw_molecules
 

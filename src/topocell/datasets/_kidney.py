@@ -10,8 +10,8 @@ from scipy.sparse import csr_matrix, vstack
 from scipy.spatial import cKDTree
 
 from .._checks import check_integer, check_key, check_positive, examples
-from .._keys import transcripts
-from .._keys.topact import SPATIAL
+from .._data.spots.keys import SPATIAL
+from .._data.transcripts import keys as transcripts
 from ._molecules import MICRONS_PER_SPOT, draw_molecules
 
 if TYPE_CHECKING:
@@ -233,7 +233,7 @@ def _profiles_and_shares(
     reference: Any, cell_type_key: str, proportions: Mapping[str, float] | None
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Return genes × types of mean counts, and the types' shares."""
-    from ..tl._topact.reference import mean_counts
+    from .._data.inputs.reference import mean_counts
 
     profiles, sizes = mean_counts(made_up_profiles() if reference is None else reference, cell_type_key)
     if proportions is not None:

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from .._checks import check_positive, examples
 from .._cytometry import channels
-from .._keys import cytometry as keys
+from .._data.cytometry import keys
+from .._data.cytometry.events import channel_names, float_type, marker_columns, matrix
 from .._log import logger
-from ..get._cytometry._events import channel_names, float_type, marker_columns, matrix
 
 _FLOW_COFACTOR, _MASS_COFACTOR = 150.0, 5.0
 _BLOCK = 2**16

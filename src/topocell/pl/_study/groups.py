@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ... import get, tl
 from ..._colors import palette
-from ..._keys import study as keys
-from ...get._study.cohort import Cohort, Design, cohort_table, measured, naming, sections_of
-from ...get._study.stored import names_of, read_record
-from ...get._study.units import Grouping, check_values
+from ..._data.samples import Grouping, check_values
+from ..._data.study import keys
+from ..._data.study.cohort import Cohort, Design, measured, naming, sections_of
+from ..._data.study.section import names_of, read_record
 from .._common import axes, finish, plain, side_legend
 
 _MOST_STRIP_POINTS = 2000
@@ -69,9 +70,7 @@ def compare_groups(
     grouping = Grouping.of(table, groupby, groups, sample_key, within)
     check_values(table, value)
     if result is None and len(grouping.groups) > 1:
-        from ...tl._study import compare_groups as run_tests
-
-        result = run_tests(table, value, groupby=groupby, groups=groups, sample_key=sample_key, within=within)
+        result = tl.compare_groups(table, value, groupby=groupby, groups=groups, sample_key=sample_key, within=within)
     strata, n_groups = grouping.strata(table), len(grouping.groups)
     panel = axes(ax, (max(3.5, 1.5 + 0.8 * len(strata) * n_groups), 4.2))
     jitter, ticks, marks = np.random.default_rng(0), {}, []
@@ -177,7 +176,7 @@ def ring_profile(
     >>> tc.tl.ring_profile(sdata, cell_type="IMMUNE")
     >>> ax = tc.pl.ring_profile(sdata, show=False)
     """
-    table = cohort_table(cohort, design, regions=regions, key=key)
+    table = get.cohort_table(cohort, design, regions=regions, key=key)
     radius, profiles, signal = _profiles(cohort, design, regions, ring_key, key)
     if groupby is None:
         several = keys.CONDITION in table and table[keys.CONDITION].nunique() > 1

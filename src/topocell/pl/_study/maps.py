@@ -14,14 +14,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
 from ..._checks import check_integer, check_key
-from ..._keys import landscapes
-from ..._keys import study as keys
-from ..._keys import topact as names
-from ...get._landscapes._stored import load
-from ...get._study.stored import Section, names_of
+from ..._data.landscapes import keys as landscapes
+from ..._data.landscapes.stored import load
+from ..._data.spots import keys as names
+from ..._data.study import keys
+from ..._data.study.section import Section, names_of
 from .._common import finish, plain
-from .._landscapes import mph_landscape
-from .._topact import topact
+from .._landscapes.maps import mph_landscape
+from .._topact.maps import topact
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

@@ -12,9 +12,9 @@ from matplotlib_scalebar.scalebar import ScaleBar
 from numpy.typing import NDArray
 
 from ..._affine import image_bounds
-from ..._keys import topact as names
+from ..._data.spots import keys as names
+from ..._data.spots.result import Result
 from ..._spots.grid import Box
-from ...get._topact.result import Result
 from .._common import axes
 
 _MOST_PIXELS_A_SIDE = 2000

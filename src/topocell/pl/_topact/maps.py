@@ -9,8 +9,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, to_rgba_array
 
-from ..._keys import topact as names
-from ...get._topact.result import open_result
+from ..._data.spots import keys as names
+from ..._data.spots.result import open_result
 from .._common import finish, plain, side_legend
 from .canvas import Canvas
 

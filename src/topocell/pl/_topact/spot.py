@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from ..._checks import check_key
-from ..._keys import topact as names
+from ..._data.spots import keys as names
+from ..._data.spots.result import open_result
 from ..._spots.grid import Box
-from ...get._topact.result import open_result
 from .._common import axes, finish, plain
 
 if TYPE_CHECKING:

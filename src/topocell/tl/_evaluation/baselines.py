@@ -14,12 +14,20 @@ from scipy.special import softmax
 
 from ..._affine import Frames, Matrix, apply, length_factor, preceded, scaling
 from ..._checks import check_positive
-from ..._copy import copy_of
-from ..._keys import topact as names
-from ..._keys.evaluation import FIXED_BINS, MODAL
-from ..._keys.topact import Keys
+from ..._data.inputs.classifier import MULTINOMIAL, Classifier, check_training, model_for, train
+from ..._data.inputs.limits import check_extent
+from ..._data.inputs.molecules import Section
+from ..._data.inputs.reference import read_reference
+from ..._data.inputs.source import Reading, read_source, units_of
+from ..._data.inputs.truth import Truth, pixels_of, read_truth
+from ..._data.objects import copy_of
+from ..._data.platforms import MIN_QUALITY
+from ..._data.spots import keys as names
+from ..._data.spots.fields import label_columns, raster_values
+from ..._data.spots.keys import FIXED_BINS, MODAL, Keys
+from ..._data.spots.record import describe_genes
+from ..._data.spots.tables import link, result_uns
 from ..._parallel import thread_map
-from ..._platforms import MIN_QUALITY
 from ..._spots.adapt import FIRST_AMBIENT
 from ..._spots.grid import Box, hull, tiles_touching
 from ..._spots.labelling import Labels
@@ -27,18 +35,8 @@ from ..._spots.plan import Model
 from ..._spots.profiles import normalised, scores, with_ambient
 from ..._spots.slide import SQUARE, Slide, SpotCounts
 from ..._spots.windows import Windows
-from ...get._topact.columns import label_columns, raster_values
 from .._topact.arguments import check_data
-from .._topact.classifier import MULTINOMIAL, Classifier, check_training, model_for, train
-from .._topact.limits import check_extent
-from .._topact.molecules import Section
-from .._topact.record import describe_genes
-from .._topact.reference import read_reference
-from .._topact.run import read_source
-from .._topact.source import Reading, units_of
-from .._topact.tables import link, result_uns
 from .platform import fit_to_slide
-from .truth import Truth, pixels_of, read_truth
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -119,7 +117,7 @@ def fixed_bins(
     >>> sdata.tables["fixed_bins"].n_obs, tc.tl.score_labels(sdata, key="fixed_bins").accuracy < 0.85
     (25, True)
     """
-    from .._topact.elements import replace_result
+    from ..._data.spots.elements import replace_result
 
     if isinstance(sdata, AnnData):
         raise TypeError("sdata must be a SpatialData. Wrap the AnnData in one: SpatialData(tables={'bins': adata}).")
@@ -253,7 +251,7 @@ def _classifier(model: Model, molecules: Section) -> Labeller:
 def _elements(
     tiles: list[_Tile], extent: Box, keys: Keys, record: dict[str, Any], var: pd.DataFrame, frames: Frames
 ) -> dict[str, Any]:
-    from .._topact.elements import labels_element, lazy_raster, types_table
+    from ..._data.spots.elements import labels_element, lazy_raster, types_table
 
     cell_types, pixel_to_units = list(record[names.CELL_TYPES]), record[names.GRID][names.PIXEL_TO_UNITS]
     probabilities = np.concatenate([tile.probabilities for tile in tiles])

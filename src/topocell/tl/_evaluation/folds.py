@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
+from ..._data.inputs.reference import Reference
 from ..._spots.profiles import sum_cells
-from .._topact.reference import Reference
 
 FOLDS = 5
 _MOST_CELLS = 500  # of one type, whose own counts are kept

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..._data.inputs.molecules import Section
 from ..._spots.plan import Model
 from ..._spots.profiles import Floats, gene_frequencies, within_reach
-from .._topact.molecules import Section
 
 
 def fit_to_slide(model: Model, section: Section) -> tuple[Floats, Floats]:

@@ -11,21 +11,20 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
 from ..._checks import check_positive
-from ..._keys.evaluation import GOOD_RECALL
-from ..._keys.topact import UNASSIGNED, Keys
+from ..._data.inputs.classifier import MULTINOMIAL, Classifier, merging, model_for
+from ..._data.inputs.genes import NAMES, as_text
+from ..._data.inputs.molecules import Section
+from ..._data.inputs.reference import Reference, read_reference
+from ..._data.inputs.source import Reading, read_source
+from ..._data.platforms import MIN_QUALITY
+from ..._data.spots.keys import UNASSIGNED, Keys
+from ..._data.spots.planning import plan_sections
+from ..._data.tally import GOOD_RECALL
 from ..._parallel import progress, thread_count, thread_map
-from ..._platforms import MIN_QUALITY
 from ..._spots.adapt import FIRST_AMBIENT
 from ..._spots.plan import Model
 from ..._spots.profiles import Floats, divergences, normalised, smoothed, with_ambient
 from .._topact.arguments import check_data, check_options
-from .._topact.classifier import MULTINOMIAL, Classifier, merging, model_for
-from .._topact.genes import NAMES, as_text
-from .._topact.molecules import Section
-from .._topact.planning import plan_sections
-from .._topact.reference import Reference, read_reference
-from .._topact.run import read_source
-from .._topact.source import Reading
 from .folds import split_cells
 from .platform import fit_to_slide
 from .simulate import cell_deviations, simulate_calls

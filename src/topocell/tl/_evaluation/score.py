@@ -9,14 +9,14 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from ..._checks import check_key, examples
-from ..._keys import topact as names
-from ..._keys.topact import Keys
+from ..._data.inputs.truth import TILE, numbered_types, pixels_of, read_truth
+from ..._data.spots import keys as names
+from ..._data.spots.fields import raster_values, type_numbers
+from ..._data.spots.keys import Keys
+from ..._data.spots.result import Result, TableResult, open_result
+from ..._data.tally import Calls, LabelScores, Tally
 from ..._log import logger
 from ..._spots.grid import Box
-from ...get._topact.columns import raster_values, type_numbers
-from ...get._topact.result import Result, TableResult, open_result
-from .tally import Calls, LabelScores, Tally
-from .truth import TILE, numbered_types, pixels_of, read_truth
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

@@ -12,21 +12,21 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
 from ..._affine import Matrix, length_factor
+from ..._cells.outline import outlines
+from ..._cells.runs import Runs, majority
+from ..._cells.sizes import SMALLEST_CELL, Sizes, cell_sizes, cells_in, credible, measure
+from ..._cells.split import split
 from ..._checks import check_integer, check_positive, examples
-from ..._keys import study as keys
-from ..._keys import topact
+from ..._data.spots import keys as topact
+from ..._data.spots import regions as rasters
+from ..._data.spots.result import Result
+from ..._data.spots.tables import link
+from ..._data.study import keys
+from ..._data.study.section import Section
+from ..._data.study.stored import check_free, install, origin, record, shapes_element
 from ..._log import logger
 from ..._parallel import thread_count, thread_map
-from ..._spots.cells_outline import outlines
-from ..._spots.cells_runs import Runs, majority
-from ..._spots.cells_sizes import SMALLEST_CELL, Sizes, cell_sizes, cells_in, credible, measure
-from ..._spots.cells_split import split
 from ..._spots.grid import Box, paste
-from ...get._study import rasters
-from ...get._study.stored import Section
-from ...get._topact.result import Result
-from .._topact.tables import link
-from .store import check_free, install, origin, record, shapes_element
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from ..._checks import check_choice, check_positive, examples
-from ..._keys import study as keys
+from ..._data.samples import Grouping, check_values
+from ..._data.study import keys
 from ..._log import logger
-from ...get._study.units import Grouping, check_values
 
 Floats = NDArray[np.float64]
 _NUMBERS = ("difference", "ci_low", "ci_high", "effect_size", "effect_low", "effect_high", "statistic", "p_value")

@@ -7,15 +7,16 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._checks import examples
-from ..._keys import landscapes, topact
-from ..._keys import study as keys
-from ...get._study import rasters
-from ...get._study.cohort import Cohort, Design, naming, sections_of, with_facts
-from ...get._study.stored import Section, names_of
-from .._landscapes._compute import compute
-from .._landscapes._describe import storable, unique_names
-from .._landscapes._gather import Clouds
-from .._landscapes._store import store
+from ..._data.landscapes import keys as landscapes
+from ..._data.landscapes.compute import compute
+from ..._data.landscapes.describe import storable, unique_names
+from ..._data.landscapes.gather import Clouds
+from ..._data.spots import keys as topact
+from ..._data.spots import regions as rasters
+from ..._data.study import keys
+from ..._data.study.cohort import Cohort, Design, naming, sections_of, with_facts
+from ..._data.study.section import Section, names_of
+from .._landscapes.store import store
 
 
 def cohort_landscapes(

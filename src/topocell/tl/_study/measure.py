@@ -12,14 +12,14 @@ from scipy.spatial import cKDTree
 
 from ..._affine import apply, length_factor
 from ..._checks import check_key
-from ..._copy import copy_of
-from ..._keys import study as keys
-from ..._keys import topact
+from ..._data.objects import copy_of
+from ..._data.spots import keys as topact
+from ..._data.spots import regions as rasters
+from ..._data.spots.result import Result
+from ..._data.study import keys
+from ..._data.study.section import Section, names_of, read_record
+from ..._data.study.stored import editable_patch_table, install, origin, record
 from ..._log import logger
-from ...get._study import rasters
-from ...get._study.stored import Section, names_of, read_record
-from ...get._topact.result import Result
-from .store import editable_patch_table, install, origin, record
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -116,7 +116,7 @@ def patch_counts(
 
 def _centroids(slide: Section, regions: str, cells: AnnData, name: str) -> NDArray[np.float64]:
     """Return the cells' centroids in the units of the section's shapes."""
-    from ..._elements import between, frames_of, table_frames
+    from ..._data.frames import between, frames_of, table_frames
 
     xy = _coordinates(cells, name)
     if (_elements_of(cells) > 0).any():

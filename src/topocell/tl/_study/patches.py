@@ -9,18 +9,18 @@ import shapely
 from numpy.typing import NDArray
 
 from ..._affine import apply, length_factor
+from ..._cells.sizes import SMALLEST_CELL
 from ..._checks import check_integer, check_positive
-from ..._keys import study as keys
-from ..._keys import topact
+from ..._data.spots import keys as topact
+from ..._data.spots import regions as rasters
+from ..._data.spots.result import Result
+from ..._data.study import keys
+from ..._data.study.section import Section, names_of
+from ..._data.study.stored import check_free, install, new_patch_table, origin, record, shapes_element
 from ..._log import logger
 from ..._parallel import thread_map
-from ..._spots.cells_sizes import SMALLEST_CELL
 from ..._spots.grid import Box
-from ...get._study import rasters
-from ...get._study.stored import Section, names_of
-from ...get._topact.result import Result
-from .._landscapes._store import seed_of
-from .store import check_free, install, new_patch_table, origin, record, shapes_element
+from .._landscapes.store import seed_of
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -98,7 +98,7 @@ def patches(
     """
     from geopandas import GeoDataFrame
 
-    from ..._spots.cells_blobs import find_blobs, free_squares
+    from ..._cells.blobs import find_blobs, free_squares
 
     slide = Section(sdata, key, section)
     result, around = slide.result, names_of(around)

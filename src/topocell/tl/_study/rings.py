@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from ..._affine import Matrix, apply
 from ..._checks import check_integer, check_key, check_positive, examples
-from ..._keys import study as keys
-from ..._keys import topact
+from ..._data.spots import keys as topact
+from ..._data.spots import regions as rasters
+from ..._data.study import keys
+from ..._data.study.section import Section, names_of
+from ..._data.study.stored import editable_patch_table, install, origin, record
 from ..._log import logger
 from ..._spots.grid import Box
-from ...get._study import rasters
-from ...get._study.stored import Section, names_of
-from .store import editable_patch_table, install, origin, record
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -190,7 +190,7 @@ def _image_with(sdata: Any, image: str | None, channel: Any) -> str:
 
 
 def _channel_signal(slide: Section, regions: str, name: str, channel: Any) -> Signal:
-    from ..._elements import between, frames_of
+    from ..._data.frames import between, frames_of
 
     element = slide.sdata.images[name]
     pixels, channels = _finest(element), _channels(element)

@@ -7,13 +7,13 @@ from typing import Any
 from anndata import AnnData
 
 from ..._checks import check_choice, check_integer, check_key_added, check_positive
-from ..._keys.topact import Keys
+from ..._data.inputs.classifier import MULTINOMIAL
+from ..._data.inputs.limits import MAX_RADII, MAX_RADIUS
+from ..._data.inputs.source import choose_elements
+from ..._data.spots.keys import Keys
+from ..._data.spots.planning import Options
 from ..._spots.labelling import SEED_THRESHOLD
 from ..._spots.windows import NEIGHBORHOODS
-from .classifier import MULTINOMIAL
-from .limits import MAX_RADII, MAX_RADIUS
-from .planning import Options
-from .source import choose_elements
 
 _REFINED_THRESHOLD = 0.2
 _PUBLISHED_THRESHOLD = 0.5
@@ -58,7 +58,7 @@ def check_data(
         return [], None
     from spatialdata import SpatialData
 
-    from .elements import check_names
+    from ..._data.spots.elements import check_names
 
     if not isinstance(data, SpatialData):
         raise TypeError(

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from anndata import AnnData
 
-from ..._copy import copy_of
-from ..._keys import topact as names
-from ..._keys.topact import Keys
+from ..._data.objects import copy_of
+from ..._data.spots import keys as names
+from ..._data.spots.fields import detail_channels, from_details, raster_values, type_colors, type_numbers
+from ..._data.spots.keys import Keys
+from ..._data.spots.result import holder, open_result
+from ..._data.spots.tables import set_labels
 from ..._spots.labelling import Labels, accept, multiscale_rule
-from ...get._topact.columns import detail_channels, from_details, raster_values, type_colors, type_numbers
-from ...get._topact.result import holder, open_result
 from .arguments import choose_threshold
-from .tables import set_labels
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -94,8 +94,8 @@ def relabel(
 
 
 def _redraw(sdata: Any, keys: Keys, n_spots: np.ndarray) -> None:
-    from ..._elements import frames_of
-    from .elements import labels_element, lazy_raster, present_types
+    from ..._data.frames import frames_of
+    from ..._data.spots.elements import labels_element, lazy_raster, present_types
 
     result = open_result(sdata, keys.label)
     pieces = [(box, result.raster("label", box)) for box in result.occupied(1024)]
@@ -108,8 +108,8 @@ def _redraw(sdata: Any, keys: Keys, n_spots: np.ndarray) -> None:
 def _relabel_lazily(sdata: Any, keys: Keys, decide: Any) -> None:
     import dask.array as da
 
-    from ..._elements import frames_of
-    from .elements import labels_element
+    from ..._data.frames import frames_of
+    from ..._data.spots.elements import labels_element
 
     result: Any = open_result(sdata, keys.label)
     n_types, details = len(result.cell_types), sdata.images[keys.details]

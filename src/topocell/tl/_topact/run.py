@@ -11,23 +11,22 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..._copy import copy_of
-from ..._keys import topact as names
-from ..._keys.topact import Keys
+from ..._cluster import cluster_map
+from ..._data.inputs.classifier import MULTINOMIAL, Classifier, check_training, model_for, train
+from ..._data.inputs.masks import read_mask
+from ..._data.inputs.reference import read_reference
+from ..._data.inputs.source import Reading, read_source, units_of
+from ..._data.objects import copy_of
+from ..._data.platforms import MIN_QUALITY
+from ..._data.spots import keys as names
+from ..._data.spots.keys import Keys
+from ..._data.spots.planning import plan_sections
+from ..._data.spots.record import Run, describe_genes, make_record
+from ..._data.spots.tables import gene_table
+from ..._data.spots.to_table import keep_in_memory
+from ..._data.spots.workspace import open_workspace
 from ..._parallel import thread_count, thread_map
-from ..._platforms import MIN_QUALITY
 from .arguments import check_data, check_options
-from .bins import read_bins
-from .classifier import MULTINOMIAL, Classifier, check_training, model_for, train
-from .cluster import cluster_map
-from .in_memory import keep_in_memory
-from .masks import read_mask
-from .planning import plan_sections
-from .record import Run, describe_genes, make_record
-from .reference import read_reference
-from .source import Reading, Source, units_of
-from .tables import gene_table
-from .workspace import open_workspace
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -189,7 +188,7 @@ def topact(
 
     with nullcontext() if store is None else open_workspace(store) as space:
         if space is not None:
-            from .streaming import check_destination, stream
+            from ..._data.spots.to_store import check_destination, stream
 
             existing = check_destination(space, data, keys, params, overwrite)
         reading = Reading(min_quality, section_key, section, space.molecules if space else None, threads)
@@ -213,17 +212,6 @@ def topact(
         else:
             stream(data, run, space, keep_confidence=keep_confidence, existing=existing)
     return data if copy else None
-
-
-def read_source(data: Any, points: list[str], table_key: str | None, reading: Reading) -> Source:
-    """Read the named points elements, the named table of bins, or an AnnData."""
-    if isinstance(data, AnnData):
-        return read_bins(data, None, "adata", reading)
-    if table_key is not None:
-        return read_bins(data.tables[table_key], data, f"tables[{table_key!r}]", reading)
-    from .points import read_points
-
-    return read_points(data, points, reading)
 
 
 def _thread_map(function: Any, items: Sequence[Any], description: str, *, n_jobs: int) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Cells, structures and their measurements, on rasters of labels."""

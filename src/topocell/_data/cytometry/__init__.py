@@ -1,0 +1,1 @@
+"""Events out of files and tables, and the results stored beside them."""

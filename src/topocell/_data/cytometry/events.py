@@ -1,0 +1,144 @@
+"""Take the marker values and labels that the cytometry functions work on out of an AnnData."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from ..._checks import check_key, examples
+from ..._cytometry import channels
+from ..._log import logger
+from . import keys
+
+_MAX_DENSE_MARKERS = 2000
+
+
+def check_adata(adata: Any) -> None:
+    """Refuse anything but an AnnData with events."""
+    if not isinstance(adata, AnnData):
+        raise TypeError(f"adata must be an AnnData, such as io.read_cytometry returns; got {type(adata).__name__}.")
+    if not adata.n_obs:
+        raise ValueError("adata has no events.")
+
+
+def matrix(adata: AnnData, layer: str | None) -> Any:
+    """Return X or a layer as an array or a sparse matrix in memory."""
+    check_adata(adata)
+    if layer is not None:
+        check_key("layer", layer, [name for name in cast(Any, adata.layers) if name is not None], "adata.layers")
+    values = adata.X if layer is None else adata.layers[layer]
+    if values is None:
+        raise ValueError("adata.X is None. Pass layer= with the layer that holds the marker values.")
+    if hasattr(values, "to_memory"):
+        return values.to_memory()
+    return values if sparse.issparse(values) else np.asarray(values)
+
+
+def float_type(values: Any) -> type[np.floating]:
+    """Single precision stays single, and all else becomes double."""
+    return np.float32 if values.dtype in (np.float16, np.float32) else np.float64
+
+
+def channel_names(adata: AnnData) -> list[str]:
+    """Return the channel of each column."""
+    has_channels = keys.CHANNEL in adata.var.columns
+    return [str(name) for name in (adata.var[keys.CHANNEL] if has_channels else adata.var_names).tolist()]
+
+
+def marker_columns(adata: AnnData, markers: Sequence[str] | None, parameter: str = "markers") -> np.ndarray:
+    """Return the positions of the named markers or channels. By default, all but time, scatter and the like."""
+    if markers is not None:
+        wanted = [markers] if isinstance(markers, str) else list(markers)
+        known = {name: j for j, name in [*enumerate(channel_names(adata)), *enumerate(adata.var_names)]}
+        for name in wanted:
+            if name not in known:
+                check_key(parameter, name, adata.var_names, "adata.var_names")
+        chosen = list(dict.fromkeys(known[name] for name in wanted))
+    elif keys.SOURCE in adata.uns or adata.n_vars > _MAX_DENSE_MARKERS:
+        return np.arange(adata.n_vars)
+    else:  # Other readers keep every channel in X.
+        pairs = zip(channel_names(adata), adata.var_names.tolist(), strict=True)
+        chosen = [j for j, pair in enumerate(pairs) if channels.is_marker(*pair)]
+        if len(chosen) < adata.n_vars:
+            logger.info(f"Not markers, so left out: {examples(adata.var_names.delete(chosen), 20)}.")
+    if not chosen:
+        raise ValueError(f"No marker is selected. Choose with {parameter}= from: {examples(adata.var_names, 60)}.")
+    return np.array(chosen)
+
+
+def marker_values(
+    adata: AnnData, layer: str | None, markers: Sequence[str] | None, *, distances: bool = False
+) -> tuple[np.ndarray, list[str]]:
+    """Return finite, dense marker values, which may be the object's own, and the markers' names.
+
+    With `distances`, warn of untransformed intensities.
+    """
+    values = matrix(adata, layer)
+    columns = marker_columns(adata, markers)
+    if len(columns) > _MAX_DENSE_MARKERS:
+        raise ValueError(
+            f"adata has {len(columns):,} variables, and the cytometry tools take at most {_MAX_DENSE_MARKERS:,}. "
+            "Choose some with markers=."
+        )
+    if not np.array_equal(columns, np.arange(adata.n_vars)):
+        values = values[:, columns]
+    values = np.ascontiguousarray(values.toarray() if sparse.issparse(values) else values, float_type(values))
+    names = adata.var_names[columns]
+    where = "adata.X" if layer is None else f"adata.layers[{layer!r}]"
+    if not np.isfinite(values.sum(dtype=np.float64)):
+        raise ValueError(f"{where} holds NaN or infinity in {examples(names[~np.isfinite(values).all(axis=0)])}.")
+    if distances and (raw := channels.looks_raw(values)).any():
+        warnings.warn(
+            f"{where} looks like untransformed intensities in {examples(names[raw])}, so the brightest events will "
+            "decide every distance. Run pp.arcsinh first.",
+            stacklevel=3,
+        )
+    return values, [str(name) for name in names]
+
+
+def groups(adata: AnnData, key: str, parameter: str = "groupby") -> pd.Categorical:
+    """Return an `obs` column as categories named by text, without the unused ones."""
+    check_adata(adata)
+    check_key(parameter, key, adata.obs.columns, "adata.obs")
+    labels = pd.Categorical(adata.obs[key]).remove_unused_categories()
+    if not len(labels.categories):
+        raise ValueError(f"adata.obs[{key!r}] has no labels: every value is missing.")
+    if labels.categories.dtype.kind == "f" and (labels.categories % 1 != 0).any() and len(labels.categories) > 100:
+        raise ValueError(f"{parameter}={key!r} must name a column of labels, but it holds measurements.")
+    return labels.rename_categories([label_text(label) for label in labels.categories])
+
+
+def label_text(label: Any) -> str:
+    """Write a label as text. Missing values turn a column of integers into floats, and 5.0 is still "5"."""
+    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+
+def members(adata: AnnData, key: str, group: Any, parameter: str = "groupby") -> np.ndarray:
+    """Tell which events have one label, or one of a list of labels."""
+    labels = groups(adata, key, parameter)
+    wanted = [label_text(label) for label in (group if pd.api.types.is_list_like(group) else [group])]
+    for label in wanted:
+        check_key("group", label, labels.categories, f"adata.obs[{key!r}]")
+    return np.asarray(labels.isin(wanted))
+
+
+def clustered_markers(adata: AnnData, key: str, markers: Sequence[str] | None) -> Sequence[str] | None:
+    """Describe a clustering by the markers that made it, unless others are asked for."""
+    entry: Any = adata.uns.get(key)
+    if markers is not None or not hasattr(entry, "get") or not adata.var_names.is_unique:
+        return markers
+    return [name for name in entry.get("params", {}).get("markers", []) if name in adata.var_names] or None
+
+
+def event_values(adata: AnnData, name: str, layer: str | None, parameter: str) -> np.ndarray | pd.Categorical:
+    """Return a marker or a column of `obs`, as numbers or as labels."""
+    check_key(parameter, name, [*adata.obs.columns, *adata.var_names], "adata.obs or adata.var_names")
+    if name not in adata.obs:
+        return marker_values(adata, layer, [name])[0][:, 0]
+    if adata.obs[name].dtype.kind in "iufb":
+        return pd.Series(adata.obs[name]).to_numpy(float, na_value=np.nan)
+    return groups(adata, name, parameter)

@@ -1,0 +1,1 @@
+"""What TopACT and its evaluation read: slides, references, masks and ground truth."""

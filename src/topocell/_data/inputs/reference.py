@@ -1,0 +1,134 @@
+"""Reading a reference: an annotated AnnData, or a table of mean profiles."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix, vstack
+
+from ..._checks import check_key, examples
+from ..._log import logger
+from ..._parallel import thread_map
+from ..._spots.profiles import sum_cells
+from ..spots.keys import UNASSIGNED
+from .genes import NAMES, Identifiers, as_text, identifiers_of
+from .matrices import Counts, find_counts
+
+MAX_TYPES = 1000
+# How many cells a table of mean profiles is taken to rest on.
+_CELLS_BEHIND_A_MEAN = 10
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Cell types and their expression."""
+
+    cell_types: list[str]
+    identifiers: Identifiers
+    means: NDArray[np.float32]
+    """Types × genes, each row on any scale."""
+    detections: NDArray[np.float32]
+    """Types × genes: the cells in which a gene was seen."""
+    cells: Counts | None = None
+    types: NDArray[np.int32] | None = None
+    """Each cell's type, or -1."""
+
+    def cell_counts(self, merge: csr_matrix, purpose: str) -> tuple[csr_matrix, NDArray[np.int32]]:
+        """Return the labelled cells that are not empty on the columns of `merge`, and their types."""
+        if self.cells is None or self.types is None:
+            raise ValueError(
+                f"{purpose} is trained on single cells, but the reference is a table of mean profiles. "
+                "Pass an annotated AnnData, or use classifier='multinomial'."
+            )
+        counts = vstack([self.cells.rows(rows) @ merge for rows in self.cells.chunks()], format="csr")
+        filled = np.diff(counts.indptr) > 0
+        if empty := int((~filled & (self.types >= 0)).sum()):
+            logger.info(f"Left out {empty:,} reference cells that are empty on the genes used.")
+        kept = filled & (self.types >= 0)
+        return counts[kept].sorted_indices(), self.types[kept]
+
+
+def read_reference(
+    reference: Any, cell_type_key: str, layer: str | None, gene_key: str | None, n_jobs: int | None
+) -> Reference:
+    """Check a reference and average its cells, each scaled to the same total."""
+    if isinstance(reference, pd.DataFrame):
+        return _from_profiles(reference)
+    if not isinstance(reference, AnnData):
+        raise TypeError(
+            "reference must be an annotated AnnData, a genes × types DataFrame or the result of "
+            f"tl.train_classifier, got {type(reference).__name__}."
+        )
+    check_key("cell_type_key", cell_type_key, list(reference.obs.columns), "reference.obs")
+    labels = pd.Categorical(reference.obs[cell_type_key]).remove_unused_categories()
+    labels = labels.remove_categories([name for name in labels.categories if not str(name).strip()])
+    cell_types = _type_names(labels.categories, f"reference.obs[{cell_type_key!r}]")
+    types = labels.codes.astype(np.int32)
+    if unlabelled := int((types < 0).sum()):
+        logger.info(f"Left out {unlabelled:,} reference cells without a label in obs[{cell_type_key!r}].")
+
+    counts = find_counts(reference, layer, "reference")
+
+    def add_up(rows: slice) -> NDArray[np.float32]:
+        chunk = counts.rows(rows)
+        values = chunk.data.astype(np.float32, copy=False)
+        return sum_cells(chunk.indptr, chunk.indices, values, types[rows], len(cell_types), chunk.shape[1])
+
+    # A few chunks at a time, so that an atlas needs no sum for each of its chunks at once.
+    chunks = counts.chunks()
+    sums: Any = sum(
+        sum(thread_map(add_up, chunks[start : start + 16], n_jobs=n_jobs, description="Reading the reference"))
+        for start in range(0, len(chunks), 16)
+    )
+    means, detections = np.ascontiguousarray(np.moveaxis(sums, 2, 0))
+    return Reference(cell_types, identifiers_of(counts.var, gene_key), means, detections, counts, types)
+
+
+def _from_profiles(profiles: pd.DataFrame) -> Reference:
+    text = [name for name, dtype in profiles.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
+    if text:
+        raise ValueError(
+            f"The reference's columns {examples(text)} are not numbers. "
+            "A DataFrame must have the genes as its index and one column of mean counts for each type."
+        )
+    means = profiles.to_numpy(np.float32, na_value=np.nan).T
+    if len(bad := np.flatnonzero(~(np.isfinite(means) & (means >= 0)).all(axis=1))):
+        raise ValueError(
+            f"The reference's profiles of {examples(profiles.columns[bad])} have negative or missing values."
+        )
+    cell_types = _type_names(profiles.columns, "the reference's columns")
+    detections = np.float32(_CELLS_BEHIND_A_MEAN) * (means > 0)
+    return Reference(cell_types, {NAMES: as_text(profiles.index)}, np.ascontiguousarray(means), detections)
+
+
+def _type_names(labels: pd.Index, where: str) -> list[str]:
+    # Integer labels turn into floats as soon as one is missing.
+    names = [str(int(label) if isinstance(label, float) and label.is_integer() else label) for label in labels]
+    if not 2 <= len(names) <= MAX_TYPES:
+        raise ValueError(
+            f"There must be 2 to {MAX_TYPES:,} cell types, but {where} has {len(names):,}: {examples(names)}."
+        )
+    if UNASSIGNED in names:
+        renamed = f"{UNASSIGNED} (reference)"
+        logger.info(
+            f"The reference's type {UNASSIGNED!r} is called {renamed!r}, to tell it from spots without a label."
+        )
+        names[names.index(UNASSIGNED)] = renamed
+    if len(repeated := pd.Index(names)[pd.Index(names).duplicated()]):
+        raise ValueError(f"Some cell types occur twice in {where}: {examples(repeated)}.")
+    return names
+
+
+def mean_counts(reference: Any, cell_type_key: str) -> tuple[pd.DataFrame, NDArray | None]:
+    """Return genes × types of mean counts per cell, with repeated genes summed, and the cells of each type if known."""
+    source = read_reference(reference, cell_type_key, None, None, None)
+    means, sizes = source.means.astype(float), None
+    if source.cells is not None and source.types is not None:
+        totals = np.concatenate([source.cells.rows(rows) @ np.ones(means.shape[1]) for rows in source.cells.chunks()])
+        sizes, molecules = (np.bincount(source.types + 1, weights)[1:] for weights in (None, totals))
+        means *= (molecules / sizes / np.maximum(means.sum(axis=1), 1e-30))[:, None]
+    profiles = pd.DataFrame(means.T, index=source.identifiers[NAMES].to_pylist(), columns=source.cell_types)
+    return profiles.groupby(level=0, sort=False).sum(), sizes

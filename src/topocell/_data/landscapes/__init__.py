@@ -1,0 +1,1 @@
+"""Point clouds out of a table, and their landscapes into it."""

@@ -1,0 +1,69 @@
+"""The independent units of a table of patches: its samples' means, or else its rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._checks import check_key, examples
+from .study import keys
+
+
+class Grouping(NamedTuple):
+    """How a table's rows are divided."""
+
+    groupby: str
+    groups: list[Any]
+    sample_key: str | None
+    within: str | None
+
+    @classmethod
+    def of(cls, table: Any, groupby: str, groups: Sequence[Any] | None, sample_key: Any, within: Any) -> "Grouping":
+        """Check the columns, and choose those that are `None`. `False` stands for no column."""
+        if not isinstance(table, pd.DataFrame):
+            raise TypeError(f"table must be a DataFrame, as from get.cohort_table; got {type(table).__name__}.")
+        if sample_key is None:
+            sample_key = keys.SAMPLE in table and groupby != keys.SAMPLE and keys.SAMPLE
+            # The patches of one section are no more independent than those of one animal.
+            if not sample_key and groupby not in (keys.SAMPLE, keys.SECTION) and keys.SECTION in table:
+                sample_key = table[keys.SECTION].nunique() > 1 and keys.SECTION
+        if within is None:
+            within = keys.KIND in table and groupby != keys.KIND and keys.KIND
+        for name, column in (("groupby", groupby), ("sample_key", sample_key), ("within", within)):
+            if column is not False:
+                check_key(name, column, table.columns, "the table")
+        present = _levels(table[groupby])
+        chosen = present if groups is None else list(dict.fromkeys([groups] if isinstance(groups, str) else groups))
+        for group in chosen:
+            check_key("groups", group, present, f"table[{groupby!r}]")
+        if sample_key and table.loc[table[groupby].isin(chosen), sample_key].isna().any():
+            raise ValueError(f"Some rows have no {sample_key!r}. Fill it in, or drop them.")
+        return cls(groupby, chosen, sample_key or None, within or None)
+
+    def strata(self, table: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
+        """Return each value of `within` with its rows."""
+        if self.within is None:
+            return [(None, table)]
+        return [(level, table[table[self.within] == level]) for level in _levels(table[self.within])]
+
+    def units(self, rows: pd.DataFrame, value: str, group: Any) -> pd.Series:
+        """Return a group's values, averaged by sample if there are samples. Missing values are left out."""
+        rows = rows[rows[self.groupby] == group]
+        values = rows[value].astype(float)
+        if self.sample_key is not None:
+            values = values.groupby(rows[self.sample_key].to_numpy()).mean()
+        return values.dropna()
+
+
+def check_values(table: pd.DataFrame, value: str) -> None:
+    """Refuse a column that is absent or does not hold finite numbers."""
+    check_key("values", value, table.columns, "the table")
+    if not pd.api.types.is_numeric_dtype(table[value]):
+        raise ValueError(f"table[{value!r}] must hold numbers, but has {examples(table[value].unique())}.")
+    if np.isinf(table[value].astype(float)).any():
+        raise ValueError(f"table[{value!r}] has infinite values. Replace them, with NaN to leave them out.")
+
+
+def _levels(column: pd.Series) -> list[Any]:
+    return list(pd.Categorical(column).remove_unused_categories().categories)

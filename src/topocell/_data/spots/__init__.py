@@ -1,0 +1,1 @@
+"""TopACT's result: how it is planned, written to a table or a store, and read."""

@@ -1,0 +1,195 @@
+"""From sorted molecules and a classifier to a plan for each section, with every default chosen and logged."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ..._affine import Matrix, apply, length_factor, scaling
+from ..._log import logger
+from ..._spots.adapt import Adapted
+from ..._spots.grid import Box, Mapper, tiles_touching
+from ..._spots.plan import MAX_SCALE, Model, Plan, Survey, default_radii, make_plan, occupied_squares, survey_slide
+from ..._spots.slide import SQUARE, Slide
+from ..._spots.tiles import TileResult
+from ..._spots.windows import Windows
+from ..inputs.limits import check_extent, check_spots
+from ..inputs.masks import EMPTY_MASK, BinMask, Mask
+from ..inputs.molecules import Section
+
+_SPARSEST_GRID = 50
+_SMALL_GRID = 10**7
+_FEWEST_MOLECULES = 5
+
+
+class Options(NamedTuple):
+    """The checked arguments that decide the result."""
+
+    spot_size: float | None
+    radii: tuple[int, ...] | None
+    neighborhood: str
+    threshold: float
+    refine: bool
+    mask: Mask | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """One section, ready for its tiles."""
+
+    section: Section
+    plan: Plan
+    survey: Survey
+    adapted: Adapted
+    extent: Box
+    """The spots that the result's rasters cover."""
+
+    @property
+    def spot_to_units(self) -> Matrix:
+        """From a spot's (column, row) to its centre in the element's units."""
+        return self.section.to_units @ scaling(self.plan.slide.spot_size)
+
+    @property
+    def spot_size(self) -> float:
+        """In the element's units."""
+        return float(f"{length_factor(self.spot_to_units):.12g}")
+
+    @property
+    def bins(self) -> Slide | None:
+        """The rows of a table of bins, on the grid."""
+        return _bins(self.section, self.plan.slide)
+
+    def centres(self, tile: TileResult) -> tuple[np.ndarray, np.ndarray]:
+        """Return the x and y of a tile's wanted spots, in the element's units."""
+        box = tile.box
+        x, y = apply(self.spot_to_units, np.arange(box.x0, box.x1), np.arange(box.y0, box.y1)[:, None])
+        return x[tile.wanted], y[tile.wanted]
+
+    def tiles(self, size: int) -> list[Box]:
+        """Return the tiles that can hold a result."""
+        if (bins := self.bins) is not None:
+            return tiles_touching(bins.occupied(), SQUARE, 0, self.extent, size)
+        if self.plan.mask is not None:
+            return self.extent.tiles(size)
+        return tiles_touching(self.survey.squares, SQUARE, self.plan.rule.radius, self.extent, size)
+
+
+def plan_sections(
+    sections: list[Section], model: Model, options: Options, *, in_memory: bool, threads: int, run: Mapper
+) -> list[Job]:
+    """Survey each section apart. They share only the spot size and radii, which the largest one decides."""
+    if not in_memory and len(sections) > 1:
+        raise ValueError(f"A store holds one section, but the table has {len(sections)}. Choose one with section=.")
+    largest = max(sections, key=lambda section: section.totals.sum())
+    unit = length_factor(largest.to_units)
+    if options.spot_size is None:
+        spot_size = largest.layout.spot_size()
+    elif largest.bins is not None and largest.layout.pitch and not np.array_equal(largest.to_units, np.eye(3)):
+        spot_size = largest.layout.pitch * max(1, round(options.spot_size / unit / largest.layout.pitch))
+    else:
+        spot_size = options.spot_size / unit
+    values_per_spot = len(model.profiles) * (7 if options.radii is None else len(options.radii))
+
+    # BLAS would use threads that `n_jobs` forbids, on arrays too small to gain from them.
+    with _threadpools().limit(limits=1, user_api="blas"):
+        surveys = [
+            _survey(section, model, spot_size, values_per_spot, options, in_memory, threads, run)
+            for section in sections
+        ]
+        radii = options.radii or default_radii(surveys[[section is largest for section in sections].index(True)].scale)
+        windows = Windows(radii, options.neighborhood)
+        jobs = [
+            _job(section, survey, model, windows, options, in_memory, threads, run)
+            for section, survey in zip(sections, surveys, strict=True)
+        ]
+    logger.info(f"Using spot_size={spot_size * unit:g} and radii={list(radii)}.")
+    return jobs
+
+
+@cache
+def _threadpools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _survey_tile(squares: np.ndarray, threads: int) -> int:
+    """Return a tile size that gives every thread work, and is large where each tile must visit many files."""
+    return int(np.clip(SQUARE * np.sqrt(len(squares) / max(8, 4 * threads)), 128, 1024))
+
+
+def _bins(section: Section, slide: Slide) -> Slide | None:
+    return None if section.bins is None else replace(slide, batches=section.bins)
+
+
+def _survey(
+    section: Section,
+    model: Model,
+    spot_size: float,
+    values_per_spot: int,
+    options: Options,
+    in_memory: bool,
+    threads: int,
+    run: Mapper,
+) -> Survey:
+    slide = Slide(section.batches, len(section.totals), spot_size, section.layout.rounding(spot_size))
+    spacing, in_units = section.layout.spacing / spot_size, spot_size * length_factor(section.to_units)
+    if not section.totals[model.numbers >= 0].any():
+        raise ValueError("The genes that the slide shares with the reference have no molecules on it.")
+    whole_tissue = in_memory and options.mask is None and section.bins is None
+    check_spots(
+        min(section.totals.sum() * spacing**2, slide.bounds().area), in_units, values_per_spot, in_memory=whole_tissue
+    )
+    if spacing > _SPARSEST_GRID and section.totals.sum() * spacing**2 > _SMALL_GRID:
+        raise ValueError(
+            f"spot_size={in_units:g} is too fine for molecules that lie about {spacing * in_units:.3g} apart: "
+            f"the grid would have {section.totals.sum() * spacing**2:,.0f} spots, in memory or with store=. "
+            "Pass a larger spot_size=."
+        )
+    squares = occupied_squares(slide, run)
+    survey = survey_slide(slide, squares, spacing, model, section.totals, _survey_tile(squares, threads), run)
+    check_spots(survey.area, in_units, values_per_spot, in_memory=whole_tissue)
+    return survey
+
+
+def _job(
+    section: Section,
+    survey: Survey,
+    model: Model,
+    windows: Windows,
+    options: Options,
+    in_memory: bool,
+    threads: int,
+    run: Mapper,
+) -> Job:
+    slide, mask, extent = survey.slide, options.mask, survey.extent
+    if (bins := _bins(section, slide)) is not None:
+        extent = bins.bounds()
+    if mask is not None:
+        mask = replace(mask, to_region=mask.to_region @ section.to_units @ scaling(slide.spot_size))
+        if bins is None:
+            extent = mask.bounds(extent if mask.region is None else slide.bounds())
+            if not extent.area:
+                raise ValueError(EMPTY_MASK)
+            size = slide.spot_size * length_factor(section.to_units)
+            check_spots(mask.area(extent), size, len(model.profiles) * len(windows.radii), in_memory=in_memory)
+    check_extent(extent, in_memory=in_memory)
+
+    depth = survey.shared_density * windows.areas()[-1]
+    if depth < _FEWEST_MOLECULES:
+        logger.warning(
+            f"The slide is shallow: the largest window holds about {depth:.1f} molecules of the shared genes, "
+            "so labels will be uncertain. "
+            + ("Pass larger radii=." if survey.scale < MAX_SCALE else "Pass a larger spot_size=.")
+        )
+    plan, adapted = make_plan(
+        survey,
+        model,
+        windows,
+        refine=options.refine,
+        threshold=options.threshold,
+        mask=mask if bins is None else BinMask(bins, mask),
+        tile_size=_survey_tile(survey.squares, threads),
+        run=run,
+    )
+    return Job(section, plan, survey, adapted, extent)

@@ -1,0 +1,89 @@
+"""The files of a SpatialData store whose rasters and counts are written a tile at a time."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import zarr
+from anndata import AnnData
+from spatialdata import SpatialData, read_zarr
+from spatialdata.models import Image2DModel, PointsModel
+
+from ..frames import transformations
+from ..transcripts.keys import COUNT, GENE, X, Y
+from . import keys as names
+from .elements import labels_element
+from .keys import Keys
+from .record import Run
+
+_FAST_CODEC = zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
+
+
+def write_skeleton(path: Path, run: Run, size: int, keep_confidence: bool) -> None:
+    """Let SpatialData write its metadata around arrays of one pixel, then swap in empty arrays of full size."""
+    keys, job, frames = run.keys, run.jobs[0], run.raster_frames
+    channels = {keys.details: list(names.DETAILS)}
+    if keep_confidence:
+        radii, cell_types = run.record[names.RADII], run.record[names.CELL_TYPES]
+        channels[keys.confidence] = [f"{name} (radius {r})" for r in radii for name in cell_types]
+    images = {
+        name: Image2DModel.parse(
+            da.zeros((len(c), 1, 1), dtype=np.float16), ("c", "y", "x"), c, transformations(frames)
+        )
+        for name, c in channels.items()
+    }
+    molecule = pd.DataFrame({X: [0.0], Y: [0.0], GENE: pd.Categorical(["gene"]), COUNT: np.ones(1, np.float32)})
+    points = PointsModel.parse(molecule, feature_key=GENE, transformations=transformations(run.source.frames))
+    raster = labels_element(da.zeros((1, 1), dtype=np.min_scalar_type(job.plan.n_types)), frames)
+    sdata = SpatialData(images=images, labels={keys.raster: raster}, points={keys.counts: points})
+    sdata.write(path, consolidate_metadata=False)
+
+    for file in counts_folder(path, keys).iterdir():
+        file.unlink()
+    depths = {keys.raster: (), keys.details: (1,), keys.confidence: (job.plan.n_types,)}
+    for name, folder in array_paths(path, keys).items():
+        small = zarr.open_array(folder, mode="r")
+        zarr.create_array(
+            folder,
+            shape=(*small.shape[:-2], *job.extent.shape),
+            chunks=(*depths[name], size, size),
+            dtype=small.dtype,
+            fill_value=0,
+            compressors=_FAST_CODEC,
+            dimension_names=("c", "y", "x")[-small.ndim :],
+            overwrite=True,
+        )
+
+
+def array_paths(path: Path, keys: Keys) -> dict[str, Path]:
+    """Return the zarr array of each raster."""
+    folders = {name: path / kind / name for name, kind in keys.elements().items() if kind in ("labels", "images")}
+    return {name: next(folder.glob("*/")) for name, folder in folders.items() if folder.exists()}
+
+
+def counts_folder(path: Path, keys: Keys) -> Path:
+    """Return the folder of the counts' parquet files."""
+    return path / "points" / keys.counts / "points.parquet"
+
+
+def add_table(path: Path, name: str, table: AnnData) -> None:
+    """Complete the store with its only table."""
+    shutil.rmtree(path / "tables", ignore_errors=True)
+    sdata = read_quietly(path, ("labels",))
+    sdata.tables[name] = table
+    sdata.write_element(name)
+    sdata.write_consolidated_metadata()
+
+
+def read_quietly(path: Path, selection: Any = None) -> SpatialData:
+    """Read a store without ome-zarr's remark that labels have no parent image."""
+    chatty = logging.getLogger("ome_zarr.reader")
+    was_disabled, chatty.disabled = chatty.disabled, True
+    try:
+        return read_zarr(path, selection=selection)
+    finally:
+        chatty.disabled = was_disabled

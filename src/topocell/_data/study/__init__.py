@@ -1,0 +1,1 @@
+"""Cells, patches and cohorts, as they are stored."""

@@ -1,0 +1,76 @@
+"""Where cells, patches and their measurements are kept."""
+
+import re
+from typing import Any
+
+from ..spots import keys as topact
+
+FORMAT_VERSION = 1
+VERSION = "format_version"
+PARAMS = "params"
+
+# The default names of the table of cells and of the shapes of patches, and their records in ``uns``.
+CELLS = "cells"
+PATCHES = "patches"
+COUNTS = "patch_counts"
+DISTANCES = "nearest_distance"
+
+# Columns of the table of cells.
+CELL_TYPE = "cell_type"
+CELL_ID = "cell_id"
+AREA = "area"
+CONFIDENCE = "confidence"
+N_COUNTS = "n_counts"
+NEAREST_TYPE = "nearest_type"
+
+# Columns of the patches and of their table.
+KIND = "kind"
+STRUCTURE, BACKGROUND = "structure", "background"
+PATCH_ID = "patch_id"
+X, Y = "x", "y"
+TISSUE_AREA = "tissue_area"
+# Layers of the table of patches.
+DENSITY, FRACTION = "density", "fraction"
+
+# The ring check.
+RING = "ring"
+RADIUS = "radius"
+
+# Columns of a cohort's table. A section's sample and condition may also be in its ``attrs``.
+SECTION, SAMPLE, CONDITION, PATCH = "section", "sample", "condition", "patch"
+
+
+def outlines(cells: str) -> str:
+    """Return the name of the shapes that a table of cells annotates."""
+    return f"{cells}_outlines"
+
+
+def patch_table(regions: str) -> str:
+    """Return the name of the table that annotates some patches."""
+    return f"{regions}_table"
+
+
+def ring_ratio(key: str) -> str:
+    """Return the `obs` column of a ring check's ratio."""
+    return f"{key}_ratio"
+
+
+def ring_profile(key: str) -> str:
+    """Return the `obsm` entry of a ring check's profiles."""
+    return f"{key}_profile"
+
+
+def distance_to(cell_types: list[str] | None) -> str:
+    """Return the `obs` column of the distance to some types, or to any other type."""
+    return valid(f"distance_to_{'_'.join(cell_types or ['other'])}")
+
+
+def of_section(name: str, key: str, section: Any) -> str:
+    """Return an element's default name, which starts with the run's key and section if the object may hold several."""
+    parts = [] if key == topact.DEFAULT else [key]
+    return "_".join([*parts, *([] if section is None else [valid(str(section))]), name])
+
+
+def valid(name: str) -> str:
+    """Replace the characters that SpatialData refuses in a name."""
+    return re.sub(r"[^\w.-]", "_", name)

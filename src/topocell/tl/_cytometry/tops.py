@@ -1,0 +1,93 @@
+"""The topological score as a layer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from ..._checks import check_choice, check_key_added
+from ..._cytometry.tops import NEGATIVE_RULES, tops_dense, tops_sparse
+from ..._data.cytometry import keys
+from ..._data.cytometry.events import float_type, groups, marker_columns, matrix
+
+
+def tops(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    negative: str = "clip",
+    groupby: str | None = None,
+    markers: Sequence[str] | None = None,
+    key_added: str = keys.TOPS,
+    copy: bool = False,
+) -> AnnData | None:
+    r"""Score how far each value exceeds what its event's and its marker's totals predict.
+
+    The topological score (Sardiu et al., 2021) of the value :math:`Q_{ij}` of event :math:`i` and marker :math:`j` is
+
+    .. math:: \mathrm{TopS}_{ij} = Q_{ij} \ln \frac{Q_{ij}}{E_{ij}}, \qquad
+              E_{ij} = \frac{\sum_k Q_{ik} \sum_l Q_{lj}}{\sum_{lk} Q_{lk}},
+
+    and 0 where :math:`Q_{ij} = 0`.
+
+    Parameters
+    ----------
+    adata
+        Events × markers, usually after :func:`topocell.pp.arcsinh`, or any dense or sparse table of amounts.
+    layer
+        The layer to score instead of `X`.
+    negative
+        ``"clip"`` takes negative values as no signal, ``"shift"`` subtracts the table's minimum if it is negative,
+        and ``"raise"`` refuses them.
+    groupby
+        A column of `obs`, such as ``"sample"``. Each group is then a table of its own.
+    markers
+        The columns that make up the table; the others score 0. By default all but time, scatter and the like.
+    key_added
+        The name of the new layer.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    AnnData or None
+        Sets ``layers["tops"]``, which is sparse if the input is, and ``uns["tops"]``, whose ``n_negative`` counts the
+        negative values.
+
+    Examples
+    --------
+    >>> import anndata, numpy as np
+    >>> import topocell as tc
+    >>> adata = anndata.AnnData(np.array([[4.0, 0.0], [1.0, 3.0]]))
+    >>> tc.tl.tops(adata)
+    >>> adata.layers["tops"].round(2).tolist()
+    [[1.88, 0.0], [-0.92, 2.08]]
+    """
+    check_choice("negative", negative, NEGATIVE_RULES)
+    check_key_added(key_added)
+    values = matrix(adata, layer)
+    columns = marker_columns(adata, markers)
+    everything = len(columns) == adata.n_vars
+    codes = None if groupby is None else groups(adata, groupby).codes
+    if codes is not None and codes.min() < 0:
+        raise ValueError(f"adata.obs[{groupby!r}] is missing for {(codes < 0).sum():,} events, which need a group.")
+
+    if sparse.issparse(values):
+        if not everything:
+            values = values @ sparse.diags(np.isin(np.arange(adata.n_vars), columns), dtype=values.dtype)
+        tables = np.zeros(adata.n_obs, np.int64) if codes is None else codes.astype(np.int64)
+        scores, n_negative = tops_sparse(values, tables, float_type(values), negative=negative)
+    else:
+        scores = (np.empty if everything else np.zeros)(values.shape, float_type(values))
+        n_negative = sum(
+            tops_dense(values, scores, negative=negative, rows=rows, columns=None if everything else columns)
+            for rows in ([None] if codes is None else (np.flatnonzero(codes == c) for c in range(codes.max() + 1)))
+        )
+
+    adata = adata.copy() if copy else adata
+    adata.layers[key_added] = scores
+    used = None if everything else list(adata.var_names[columns])
+    params = {"layer": layer, "negative": negative, "groupby": groupby, "markers": used}
+    adata.uns[key_added] = keys.record("tops", params, n_negative=n_negative)
+    return adata if copy else None

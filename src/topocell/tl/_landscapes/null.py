@@ -1,0 +1,218 @@
+"""Landscapes that chance alone would give."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ..._checks import check_choice, check_integer
+from ..._data.landscapes import keys
+from ..._data.landscapes.gather import coordinates, rows_within, split
+from ..._data.landscapes.stored import Collection, Data, holder, load_observed
+from ..._data.spots.keys import Keys
+from ..._log import logger
+from ..._parallel import progress, thread_map
+from ..._topology.landscape import landscape
+from ..._topology.presentation import codensity, presentation
+from ..._topology.statistics import deviation_test, integration_weights
+from .store import seed_of, store
+
+Draw = Callable[[np.random.Generator], np.ndarray]
+
+
+def landscape_null(
+    data: Data,
+    *,
+    n_draws: int = 99,
+    source: str | None = None,
+    subtract: bool = False,
+    k: int = 1,
+    rng: Any = 0,
+    key: str = keys.DEFAULT_KEY,
+    table_key: str | None = None,
+    key_added: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> "Data | None":
+    r"""Compare each cloud with random clouds of as many points, drawn from its own region.
+
+    A dense cloud has other loops than a sparse one by chance alone. A cloud's p-value is the share of
+    landscapes, among the draws and its own, that lie at least as far in :math:`L^2` from their common mean.
+
+    Parameters
+    ----------
+    data
+        An object on which :func:`mph_landscape` has run.
+    n_draws
+        The number of random clouds for each cloud. The smallest possible p-value is 1 / (`n_draws` + 1).
+    source
+        ``"rows"`` draws from all the table's rows in the cloud's group and region, whatever their type, so
+        holes in the tissue are part of the null. ``"uniform"`` draws from the region's area or, without
+        regions, from the cloud's convex hull. The default is ``"rows"`` if the clouds were chosen by cell type
+        or have a `function`, whose values are dealt out at random; otherwise, and for joined collections,
+        ``"uniform"``.
+    subtract
+        Store each landscape minus its null mean, so that groups can be compared net of density.
+    k
+        Which landscape is tested, counted from 1.
+    rng
+        A seed or a NumPy generator.
+    key, table_key
+        The result's key in ``uns`` and, if several tables have it, the table.
+    key_added
+        Where the result goes; ``f"{key}_null"`` by default.
+    n_jobs
+        The number of threads; all cores by default.
+    copy
+        Return a copy with the result, and leave `data` alone.
+
+    Returns
+    -------
+    `None`, or the copy. Sets ``uns[key_added]``, laid out as by :func:`mph_landscape`. Its ``landscapes`` are
+    each cloud's null mean, or the excess over it. Its ``clouds`` gains
+
+    ``integral``, ``null_integral``, ``z_score``
+        The integral of :math:`\lambda_k`, its mean over the draws, and their difference in standard deviations.
+    ``p_value``, ``p_adjusted``
+        The p-value, and its Benjamini-Hochberg correction over the clouds.
+
+    Examples
+    --------
+    >>> import topocell as tc
+    >>> adata = tc.datasets.point_cloud("noisy_ring")
+    >>> tc.tl.mph_landscape(adata)
+    >>> tc.tl.landscape_null(adata, n_draws=19)
+    >>> adata.uns["mph_landscape_null"]["clouds"]["p_value"].tolist()
+    [0.05]
+    """
+    from scipy.stats import false_discovery_control
+
+    check_integer("n_draws", n_draws, 2)
+    check_choice("source", source, (None, "rows", "uniform"))
+    table_key, table = holder(data, key, table_key)
+    stored = load_observed(data, key, table_key)
+    observed = stored.kth(k)
+    in_store = (
+        "spatial" not in table.obsm
+        and all(stored.outlines)
+        and table_key == Keys(str(stored.params.get("cell_type_key"))).types
+    )
+    if source is None:
+        has_choice = any(stored.params.get(name) is not None for name in ("cell_type", "function"))
+        source = "rows" if has_choice and (in_store or "spatial" in table.obsm) else "uniform"
+        logger.info(f"Drawing random clouds with source={source!r}.")
+    if source == "uniform":
+        draws = [_uniform(stored, i) for i in range(len(observed))]
+    else:
+        draws = _from_store(stored, data) if in_store else _from_rows(stored, table)
+
+    weights = np.outer(*(integration_weights(axis, axis[0], axis[-1]) for axis in stored.grid))
+    means, integrals, p_values = np.empty_like(stored.landscapes), np.empty((len(draws), n_draws)), np.empty(len(draws))
+    generators = np.random.default_rng(rng).spawn(len(draws))
+    for cloud in progress(range(len(draws)), description="Null model"):
+        random = _random_landscapes(stored, cloud, draws[cloud], generators[cloud].spawn(n_draws), n_jobs)
+        means[cloud], integrals[cloud] = random.mean(axis=0), np.tensordot(random[:, k - 1], weights)
+        p_values[cloud] = deviation_test(observed[cloud], random[:, k - 1])
+
+    integral, expected, spread = np.tensordot(observed, weights), integrals.mean(axis=1), integrals.std(axis=1, ddof=1)
+    clouds = stored.clouds.assign(
+        integral=integral,
+        null_integral=expected,
+        z_score=(integral - expected) / np.where(spread > 1e-9 * expected, spread, np.nan),
+        p_value=p_values,
+        p_adjusted=false_discovery_control(p_values),
+    )
+    params = stored.params | {
+        "null": "excess" if subtract else "mean",
+        "null_source": source,
+        "null_k": int(k),
+        "null_rng": seed_of(rng),
+        "n_draws": int(n_draws),
+    }
+    result = replace(
+        stored, landscapes=stored.landscapes - means if subtract else means, clouds=clouds, params=params, test=None
+    )
+    return store(data, table_key, f"{key}_null" if key_added is None else key_added, result, copy=copy)
+
+
+def _random_landscapes(
+    stored: Collection, cloud: int, draw: Draw, generators: list[np.random.Generator], n_jobs: int | None
+) -> np.ndarray:
+    params, grid, values = stored.params, stored.grid, stored.cloud_points(cloud)[1]
+    landscapes = np.zeros((len(generators), *stored.landscapes.shape[1:]))
+
+    def fill(index: int) -> None:
+        xy = draw(generators[index])
+        drawn_values = values if params.get("function") else codensity(xy, params["n_neighbors"])
+        module = presentation(xy, drawn_values, min(stored.max_edge, grid.longest_edge), params["degree"])
+        landscape(module, grid, params["degree"], landscapes[index])
+
+    thread_map(fill, range(len(generators)), n_jobs=n_jobs, description="Draws")
+    return landscapes
+
+
+def _from_store(stored: Collection, sdata: Any) -> list[Draw]:
+    """Draw each cloud from a store's spots in its region."""
+    import shapely
+
+    from ..._data.spots.regions import spots_of_types
+    from ..._data.spots.result import open_result
+
+    def sampler(pool: np.ndarray, n_points: int) -> Draw:
+        return lambda rng: pool[rng.choice(len(pool), n_points, replace=False)]
+
+    pools = spots_of_types(open_result(sdata, stored.params["cell_type_key"]), None, shapely.from_wkt(stored.outlines))
+    return [sampler(pool, len(stored.cloud_points(cloud)[0])) for cloud, pool in enumerate(pools)]
+
+
+def _from_rows(stored: Collection, table: AnnData) -> list[Draw]:
+    """Draw each cloud from the table's rows of its group and region."""
+    import shapely
+
+    if stored.params.get("joined"):
+        raise ValueError("A joined collection has no rows. Pass source='uniform', or draw before joining.")
+    xy, groupby = coordinates(table, "The table"), stored.params.get("groupby")
+    groups, group_rows = split(table.obs, groupby, "the table")
+    positions = np.zeros(len(stored.clouds), int)
+    if groups is not None:
+        # The group is the first column, under a name that storing may have changed.
+        positions = pd.Index(map(str, groups)).get_indexer(list(map(str, stored.clouds.iloc[:, 0])))
+    pools = [np.zeros(0, int)] * len(positions)
+    for group, rows in enumerate(group_rows):
+        clouds, rows = np.flatnonzero(positions == group), rows[np.isfinite(xy[rows]).all(axis=1)]
+        outlines = stored.outlines[clouds]
+        found = rows_within(xy, rows, shapely.from_wkt(outlines)) if any(outlines) else [rows] * len(clouds)
+        for cloud, pool in zip(clouds, found, strict=True):
+            pools[cloud] = pool
+
+    def sampler(cloud: int) -> Draw:
+        own, pool = stored.cloud_points(cloud)[0], pools[cloud]
+        if len(own) > len(pool) or not np.isin(own[:, 0], xy[pool, 0]).all():
+            raise ValueError(
+                f"The table no longer has the rows of the cloud {stored.clouds.index[cloud]!r}. "
+                "Run tl.mph_landscape again, or pass source='uniform'."
+            )
+        return lambda rng: xy[rng.choice(pool, len(own), replace=False)]
+
+    return [sampler(cloud) for cloud in range(len(pools))]
+
+
+def _uniform(stored: Collection, cloud: int) -> Draw:
+    """Draw a cloud from the area of its region, or of its convex hull."""
+    import shapely
+
+    own, outline = stored.cloud_points(cloud)[0], stored.outlines[cloud]
+    region = shapely.from_wkt(outline) if outline else shapely.multipoints(own).convex_hull
+    if not len(own) or region.area == 0:
+        return lambda rng: rng.permutation(own)
+    triangles = shapely.get_parts(shapely.constrained_delaunay_triangles(shapely.make_valid(region)))
+    corners, areas = shapely.get_coordinates(triangles).reshape(-1, 4, 2)[:, :3], shapely.area(triangles)
+
+    def draw(rng: np.random.Generator) -> np.ndarray:
+        chosen = rng.choice(len(areas), len(own), p=areas / areas.sum())
+        return np.einsum("nc,ncx->nx", rng.dirichlet(np.ones(3), len(own)), corners[chosen])
+
+    return draw

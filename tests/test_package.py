@@ -76,6 +76,10 @@ def test_only_the_first_part_of_a_private_path_has_an_underscore():
         assert first.startswith("_") and all(part == "__init__.py" or part[0] != "_" for part in rest), file
 
 
+def test_warnings_go_through_the_logger():
+    assert [file for file in ROOT.rglob("*.py") if "warnings.warn(" in file.read_text(encoding="utf-8")] == []
+
+
 def test_only_one_file_compiles_kernels():
     users = {file.name for file in ROOT.rglob("*.py") for name in imports_of(file) if name[-1] in ("njit", "jit")}
     assert users == {"_jit.py"}

@@ -35,3 +35,23 @@ def image_bounds(
 def length_factor(matrix: Matrix) -> float:
     """Return by how much the map stretches lengths, on average over the directions."""
     return float(np.sqrt(abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])))
+
+
+def moved(matrix: Matrix, xy: NDArray) -> NDArray[np.float64]:
+    """Return the images of rows of (x, y)."""
+    return np.column_stack(apply(matrix, xy[:, 0], xy[:, 1]))
+
+
+def to_pixels(
+    matrix: Matrix, x: ArrayLike, y: ArrayLike, slack: float = 1e-7
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the rows and columns that hold the images of points. One within `slack` of a later pixel is in it."""
+    columns, rows = apply(matrix, x, y)
+    return np.floor(rows + slack).astype(np.int64), np.floor(columns + slack).astype(np.int64)
+
+
+def fit_affine(source: NDArray, target: NDArray) -> Matrix | None:
+    """Return the map that best takes rows of (x, y) to others, or `None` if they lie on a line."""
+    start, end = source.mean(axis=0), target.mean(axis=0)
+    linear, _, rank, _ = np.linalg.lstsq(source - start, target - end, 1e-9)
+    return None if rank < 2 else np.vstack([np.column_stack([linear.T, end - start @ linear]).round(10), [0, 0, 1]])

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask
-from dask.callbacks import Callback
 from dask.delayed import Delayed
 
 from ._parallel import progress, thread_count
@@ -31,9 +30,9 @@ def compute(tasks: Sequence[tuple[Callable[[Any], Any], Any]], n_jobs: int | Non
         if (client := _open_client()) is not None:
             return _on_cluster(client, calls, bar)
         keys = {call.key for call in calls}
-        counter = Callback(posttask=lambda key, *_: bar.update(key in keys))
+        after_each_task = None, None, None, lambda key, *_: bar.update(key in keys), None
         with ThreadPoolExecutor(thread_count(n_jobs)) as pool:
-            return list(dask.compute(*calls, scheduler="threads", pool=pool, callbacks=[counter._callback]))
+            return list(dask.compute(*calls, scheduler="threads", pool=pool, callbacks=[after_each_task]))
 
 
 def cluster_map(

@@ -1,8 +1,6 @@
-"""Colours of categories, as scanpy stores them in ``uns["{key}_colors"]``."""
+"""The default colours of categories."""
 
 import colorsys
-from collections.abc import Mapping
-from typing import Any
 
 # Matplotlib's tab20 with the strong colours first, and without the greys, which mean "no label" here.
 _DISTINCT = [
@@ -10,7 +8,7 @@ _DISTINCT = [
     "#aec7e8", "#ffbb78", "#98df8a", "#ff9896", "#c5b0d5", "#c49c94", "#f7b6d2", "#dbdb8d", "#9edae5",
 ]  # fmt: skip
 _GOLDEN_RATIO = 0.618033988749895
-NO_LABEL = "#d9d9d9"
+UNASSIGNED, NO_LABEL = "unassigned", "#d9d9d9"  # the name and the colour of what has no label
 
 
 def palette(n: int) -> list[str]:
@@ -20,9 +18,3 @@ def palette(n: int) -> list[str]:
         for i in range(n - len(_DISTINCT))
     )
     return _DISTINCT[:n] + ["#" + "".join(f"{round(255 * channel):02x}" for channel in rgb) for rgb in extra]
-
-
-def category_colors(uns: Mapping[str, Any], key: str, n: int) -> list[str]:
-    """Return the stored colours of the `n` categories of `key`, or the default ones."""
-    stored = [str(color) for color in uns.get(f"{key}_colors", [])]
-    return stored[:n] if len(stored) >= n else palette(n)

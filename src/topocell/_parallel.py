@@ -44,3 +44,10 @@ def thread_map(
         return list(progress(map(function, items), description=description, total=len(items)))
     with ThreadPoolExecutor(threads) as pool:
         return list(progress(pool.map(function, items), description=description, total=len(items)))
+
+
+def on_threads(
+    function: Callable[[Any], Any], items: Sequence[Any], description: str, *, n_jobs: int | None
+) -> list[Any]:
+    """Call `thread_map` as the cores call a mapper."""
+    return thread_map(function, items, n_jobs=n_jobs, description=description)

@@ -13,7 +13,9 @@ from cli.cli_calls import Page, call, files, refusal, succeeds
 import topocell as tc
 from topocell._cli import main
 from topocell._cli.console import _as_options
+from topocell._cli.inputs import read_object
 from topocell._cli.report import Report
+from topocell._data.outputs import write_table
 
 RUN = "landscapes cells.csv --groupby cloud --radii 0 60 8 --codensities 0 90 8"
 pytestmark = pytest.mark.usefixtures("cells")
@@ -78,14 +80,26 @@ def test_advice_names_options(said, shown):
 class TestOutputs:
     @pytest.mark.parametrize("name", ["out.h5ad", "out.html"])
     def test_nothing_is_overwritten_unasked(self, name):
-        Path(name).write_text("mine")
+        succeeds(f"{RUN} -o out.h5ad")
         assert "--overwrite" in refusal(f"{RUN} -o out.h5ad")
+        succeeds(f"{RUN} -o out.h5ad --overwrite")
+        Path(name).write_text("mine")
+        assert "never replaced" in refusal(f"{RUN} -o out.h5ad --overwrite")
+
+    @pytest.mark.parametrize("name", ["out.h5ad", "out.zarr"])
+    def test_an_output_that_the_user_saved_over_is_theirs(self, name):
+        succeeds(f"{RUN} -o {name}")
+        adata = read_object(Path(name))
+        adata.obs["mine"] = 1
+        write_table(adata, Path(name))
+        assert "never replaced" in refusal(f"{RUN} -o {name} --overwrite")
 
     def test_overwrite_replaces_a_store_whole(self):
         succeeds(f"{RUN} -o results/out.zarr")
-        Path("results/out.zarr/stale").touch()
-        succeeds(f"{RUN} -o results/out.zarr --overwrite")
-        assert not Path("results/out.zarr/stale").exists()
+        succeeds(f"{RUN} -o results/out.zarr --overwrite --degree 0")
+        assert read_object(Path("results/out.zarr")).uns["mph_landscape"]["params"]["degree"] == 0
+        Path("results/out.zarr/notes.txt").touch()
+        assert "never replaced" in refusal(f"{RUN} -o results/out.zarr --overwrite")
         assert sorted(path.name for path in Path("results").iterdir()) == ["out.html", "out.zarr"]
         assert "would change the input" in refusal("landscapes results/out.zarr -o results/out.zarr/a.h5ad")
 
@@ -99,7 +113,7 @@ class TestOutputs:
             path.write_text("half")
             raise OSError("No space left on device")
 
-        Path("out.h5ad").write_text("earlier")
+        succeeds(f"{RUN} -o out.h5ad")
         monkeypatch.setattr(Report, "write", fail)
         assert "No space" in refusal(f"{RUN} -o out.h5ad --overwrite")
 

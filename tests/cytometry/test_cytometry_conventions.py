@@ -9,6 +9,7 @@ from cytometry.cytometry_twins import blobs, same_partition
 from matplotlib.colors import to_hex
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from warned import warned
 
 import topocell as tc
 
@@ -77,7 +78,7 @@ def test_results_survive_saving(analysed, reopened, tmp_path):
         pd.testing.assert_frame_equal(tc.get.mapper_nodes(adata), tc.get.mapper_nodes(analysed))
         for key, entry in analysed.uns.items():
             if not key.endswith("_colors"):
-                assert adata.uns[key]["version"] == 1
+                assert adata.uns[key]["format_version"] == 2
                 assert set(adata.uns[key]["params"]) == set(entry["params"])
 
 
@@ -107,7 +108,7 @@ def test_every_event_of_degenerate_data_gets_a_label(key, case):
 def test_untransformed_intensities_are_pointed_out(tool):
     adata = blobs((30, 20))
     adata.X = 150 * np.sinh(adata.X)
-    with pytest.warns(UserWarning, match=r"pp\.arcsinh"):
+    with warned(r"pp\.arcsinh"):
         tool(adata, copy=True)
     assert not adata.uns
 
@@ -167,7 +168,7 @@ def test_a_plot_names_the_missing_step_or_a_newer_format(analysed, name):
     with pytest.raises(KeyError, match=f"tl.{name}"):
         getattr(tc.pl, name)(blobs())
     adata = analysed.copy()
-    adata.uns[name]["version"] = 99
+    adata.uns[name]["format_version"] = 99
     with pytest.raises(ValueError, match="newer topocell"):
         getattr(tc.pl, name)(adata)
 

@@ -6,6 +6,7 @@ import pytest
 from cytometry.cytometry_twins import write_fcs
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
+from warned import warned
 
 import topocell as tc
 
@@ -26,7 +27,7 @@ def test_compensation_matches_names_and_runs_once(tmp_path, listed):
     tc.pp.compensate(adata)
     adata.write(tmp_path / "a.h5ad")
     adata = anndata.read_h5ad(tmp_path / "a.h5ad")
-    with pytest.warns(UserWarning, match="already compensated"):
+    with warned("already compensated"):
         tc.pp.compensate(adata)
     assert_allclose(adata.X, TRUE, atol=1e-3)
 
@@ -40,7 +41,7 @@ def test_each_sample_has_its_own_matrix_channels_and_state(tmp_path):
         ),
     ]
     adata = tc.io.read_cytometry(files)
-    with pytest.warns(UserWarning, match="left as they are: c"):
+    with warned("left as they are: c"):
         assert_allclose(tc.pp.compensate(adata, copy=True).X, np.tile(TRUE, (3, 1)), atol=1e-3)
     assert_allclose(tc.pp.compensate(adata[3:6], copy=True).X, TRUE, atol=1e-3)
     adata.obs["sample"] = "renamed"
@@ -88,7 +89,7 @@ def test_objects_of_readfcs_and_pytometry():
     assert_allclose(tc.pp.arcsinh(done, cofactor=150, copy=True).X, [[9e4, np.arcsinh(1), 0]], atol=1e-12)
     del done.uns["compensate"]
     done.layers["original"] = adata.X
-    with pytest.warns(UserWarning, match="already compensated"):
+    with warned("already compensated"):
         tc.pp.compensate(done)
 
 
@@ -122,7 +123,7 @@ def test_never_transformed_twice_or_compensated_afterwards(tmp_path):
     adata.layers["raw"] = adata.X
     tc.pp.arcsinh(adata, cofactor=150)
     once = adata.X.copy()
-    with pytest.warns(UserWarning, match="already"):
+    with warned("already"):
         tc.pp.arcsinh(adata, cofactor=150)
     with pytest.raises(ValueError, match="already transformed"):
         tc.pp.arcsinh(adata, cofactor=5)

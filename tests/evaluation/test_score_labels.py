@@ -127,7 +127,7 @@ def cells(**columns):
         ({"truth": cells(x=[1e9])}, ValueError, "units and coordinate system"),
         ({"truth": cells(cell_type=["tubule"])}, ValueError, "Pass rename="),
         ({"truth": cells(cell_type=pd.Categorical([None], ["PT"]))}, ValueError, "nothing to score"),
-        ({"truth": AnnData(obs=cells().rename(index=str))}, KeyError, "no positions"),
+        ({"truth": AnnData(obs=cells().rename(index=str))}, KeyError, "no coordinates"),
         ({"rename": {"Pt": "a"}}, KeyError, "rename='Pt'"),
         ({"key": "other"}, KeyError, "no TopACT result"),
     ],

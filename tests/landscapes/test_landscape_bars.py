@@ -85,7 +85,7 @@ def test_each_landscape_has_its_own_loop(examples):
         (lambda data: tc.pl.mph_landscape(data, cloud=0, groupby="kind"), "not both"),
         (lambda data: tc.pl.mph_landscape(data, groupby="kind", ax=plt.gca()), "each of the 4 panels"),
         (lambda data: tc.pl.landscape_difference(data), "Pass groupby="),
-        (lambda data: tc.pl.bifiltration(data, cloud=0, ax=plt.gca()), "3 × 4 axes"),
+        (lambda data: tc.pl.bifiltration(data, cloud=0, ax=plt.gca()), "each of the 12 panels"),
         (lambda data: tc.pl.barcode(tc.tl.barcode(data, cloud=0), codensity=3), "cannot apply"),
         (lambda data: tc.datasets.point_cloud("oval"), "kind must be"),
     ],

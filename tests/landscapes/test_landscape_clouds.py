@@ -12,7 +12,7 @@ from spatialdata.models import ShapesModel, TableModel
 from spatialdata.transformations import Scale
 
 import topocell as tc
-from topocell._data.landscapes.compute import MAX_POINTS
+from topocell.tl._landscapes.compute import MAX_POINTS
 
 KEY = "mph_landscape"
 AXES = {"radii": np.linspace(0, 6, 13), "codensities": np.linspace(0, 20, 11)}
@@ -237,7 +237,7 @@ def test_unreadable_results_are_named(tissue):
     stored = tissue.uns[KEY]
     for changed, message in (
         ("text", "not a result"),
-        (stored | {"format_version": 99}, "later topocell"),
+        (stored | {"format_version": 99}, "newer topocell"),
         (stored | {"clouds": stored["clouds"][:1]}, "keep its rows"),
     ):
         tissue.uns[KEY] = changed

@@ -148,8 +148,8 @@ def test_a_hole_in_the_tissue_belongs_to_the_null():
 
     assert ring_p_value(adata) > 0.05
     assert ring_p_value(adata, source="uniform") == 1 / 40
-    with pytest.raises(ValueError, match="no longer has the rows"):
-        ring_p_value(adata[600:].copy())
+    with pytest.raises(ValueError, match="out of date"):
+        ring_p_value(adata[300:].copy())
     with pytest.raises(ValueError, match="joined"):
         ring_p_value(tc.tl.join_landscapes([adata]), source="rows")
 

@@ -10,7 +10,6 @@ from spatialdata.transformations import Scale
 from study.study_data import KIDNEY, PROFILES, centroids, molecules, planted, unlabelled
 
 import topocell as tc
-from topocell._data.spots import regions as rasters
 
 LONE = [("IMMUNE", 25 + 35 * i, 25, 7) for i in range(5)]
 PAIR = [("IMMUNE", 40, 90, 7), ("IMMUNE", 53, 90, 7)]
@@ -77,7 +76,7 @@ def test_a_store_and_other_tiles_give_the_same_study(refine, tmp_path, monkeypat
 
     whole = study(planted(KIDNEY, size=260, refine=refine), 1)
     tc.tl.topact(unlabelled(KIDNEY, size=260), PROFILES, refine=refine, store=tmp_path / "slide.zarr")
-    monkeypatch.setattr(rasters, "tile_size", lambda result: 97)
+    monkeypatch.setattr("topocell._data.spots.table_result.TableResult.tile_size", 97)
     tiled = study(spatialdata.read_zarr(tmp_path / "slide.zarr"), 2)
     pd.testing.assert_frame_equal(whole["cells"].obs, tiled["cells"].obs, atol=1e-3)
     assert (whole["cells"].X != tiled["cells"][:, whole["cells"].var_names].X).nnz == 0

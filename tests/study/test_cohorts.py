@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from study.study_data import KIDNEY, PROFILES, planted, unlabelled
 
 import topocell as tc
-from topocell.tl._study.compare import adjust
+from topocell._stats.groups import adjust
 
 GRID = {"radii": np.linspace(0, 70, 15), "codensities": np.linspace(5, 12, 8), "n_landscapes": 1}
 

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from topocell._data.platforms import SECTION_COLUMNS, is_control
+from topocell._data.platforms import is_control
+from topocell._data.sections import SECTION_COLUMNS
 from topocell._data.text_table import read_text_table
 
 CLEAN = "CD3,CD 4,label\n1.5,2,T cell\n-0.25,4,B\n300.0,6,NA\n"

@@ -1,6 +1,5 @@
 """What reaches the terminal: our own messages in the command line's terms, and errors in one line."""
 
-import inspect
 import logging
 import re
 import shlex
@@ -134,14 +133,6 @@ class _Listener(logging.Handler):
         if note.is_warning or not self.quiet:
             tqdm.write(("Warning: " if note.is_warning else "  ") + note.text, file=self.terminal)
 
-    def show_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        # By who warned, since `stacklevel` blames our lines for other packages' warnings too.
-        frame = inspect.currentframe()
-        while frame and frame.f_globals.get("__name__") in (__name__, "warnings", "_py_warnings"):
-            frame = frame.f_back
-        ours = category is UserWarning and frame and frame.f_globals.get("__name__", "").startswith("topocell.")
-        logging.getLogger(logger.name if ours else "py.warnings").warning(str(message))
-
 
 @contextmanager
 def _listening(ctx: click.Context, *, quiet: bool, debug: bool) -> Iterator[None]:
@@ -155,7 +146,8 @@ def _listening(ctx: click.Context, *, quiet: bool, debug: bool) -> Iterator[None
         stack.callback(setattr, spatialdata, "disabled", spatialdata.disabled)
         spatialdata.disabled = not debug  # it has a handler of its own
         stack.enter_context(warnings.catch_warnings(action="default"))
-        warnings.showwarning = listener.show_warning
+        logging.captureWarnings(True)  # all are other packages', since ours go to the logger
+        stack.callback(logging.captureWarnings, False)
         if quiet:
             stack.enter_context(redirect_stderr(StringIO()))
         # A scheduler's request to stop then clears away unfinished files, as Ctrl-C does.

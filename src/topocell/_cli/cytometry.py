@@ -9,9 +9,10 @@ import click
 
 import topocell as tc
 
-from .._data.outputs import destinations, staged, write_table
+from .._data.outputs import staged, write_table
 from . import options
 from .console import Command, logger, step
+from .options import destinations
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -115,6 +116,7 @@ def _read(files: tuple[Path, ...], given: dict[str, Any]) -> AnnData:
 def _prepare(adata: AnnData, given: dict[str, Any]) -> None:
     """Compensate if there is a matrix, and transform."""
     from .._data.cytometry import keys
+    from .._data.cytometry.preprocessing import AlreadyTransformedError
     from .inputs import read_matrix
 
     spillover, compensate = given["spillover"], given["compensate"]
@@ -130,10 +132,8 @@ def _prepare(adata: AnnData, given: dict[str, Any]) -> None:
             tc.pp.compensate(adata, spillover=matrix, force=given["force"])
             logger.info(f"Compensated with {spillover or 'the spillover matrix of each file'}.")
         tc.pp.arcsinh(adata, cofactor=given["cofactor"], force=given["force"])
-    except ValueError as error:
-        if "force=True" in str(error):
-            raise ValueError(f"{error} To cluster them as they are, pass --transformed.") from error
-        raise
+    except AlreadyTransformedError as error:
+        raise ValueError(f"{error} To cluster them as they are, pass --transformed.") from error
 
 
 def _describe(report: Report, adata: AnnData, key: str, gate_key: str | None) -> None:

@@ -12,10 +12,11 @@ from pandas.api.types import is_numeric_dtype
 
 from .._checks import check_key, examples
 from .._data.outputs import H5AD, is_zarr
+from .._data.platforms import matching
 from .._data.text_table import read_text_table
-from .._data.transcripts.columns import matching
 from .._log import logger
 from .console import describe
+from .options import shapes_files
 
 # Plain, then Xenium's, MERSCOPE's, CosMx's and QuPath's tables of cells.
 _COORDINATES = ("{}", "{}_centroid", "center_{}", "Center{}_global_px", "Centroid {} µm", "Centroid {} px")
@@ -134,7 +135,7 @@ def _numbers(column: pd.Series, path: Path) -> pd.Series:
 
 def read_shapes(name: str | None) -> Any:
     """Read a GeoJSON file. Any other text is left as the name of an element."""
-    if name is None or Path(name).suffix.lower() not in (".geojson", ".json"):
+    if name is None or not shapes_files(name):
         return name
     import geopandas
 

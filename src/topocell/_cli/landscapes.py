@@ -10,10 +10,11 @@ import click
 import topocell as tc
 
 from .._data.landscapes import keys
-from .._data.outputs import destinations, staged, write_table
+from .._data.outputs import staged, write_table
 from .._data.spots import keys as topact
 from . import options
 from .console import Command, step
+from .options import destinations
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -75,7 +76,10 @@ def landscapes(
     test["groups"] = list(arguments.pop("groups")) or None
     if compare is None and (test["groups"] or test["sample_key"]):
         raise ValueError("--groups and --sample-key belong to a test. Name its column with --compare.")
-    with staged(paths, inputs=[data], overwrite=overwrite) as (result, page):
+    with staged(paths, inputs=[data, *options.shapes_files(arguments["regions"])], overwrite=overwrite) as (
+        result,
+        page,
+    ):
         step(f"Reading {data}")
         import numpy as np
 
@@ -135,9 +139,9 @@ def _describe(report: Report, table: AnnData, compare: str | None, groups: Any, 
     clouds["peak"] = stored[keys.LANDSCAPES][:, 0].max(axis=(1, 2))
     report.headlines |= {"Clouds": f"{len(clouds):,}", "Points": f"{clouds[keys.N_POINTS].sum():,}"}
     axes = {"radii": stored[keys.RADIUS], "codensities": stored[keys.CODENSITY]}
-    report.chosen |= stored[keys.PARAMS] | {name: (axis[0], axis[-1], len(axis)) for name, axis in axes.items()}
+    report.chosen |= stored["params"] | {name: (axis[0], axis[-1], len(axis)) for name, axis in axes.items()}
 
-    groupby = compare or (stored[keys.PARAMS]["groupby"] if 1 < len(clouds) <= _MAX_PANELS else None)
+    groupby = compare or (stored["params"]["groupby"] if 1 < len(clouds) <= _MAX_PANELS else None)
     grouping = {"groupby": groupby, "groups": groups, "sample_key": sample_key}
     whose = "the cloud" if len(clouds) == 1 else "each group, averaged" if groupby else "all clouds, averaged"
     caption = f"The first landscape of {whose}. It is high where a feature persists."
@@ -149,10 +153,10 @@ def _describe(report: Report, table: AnnData, compare: str | None, groups: Any, 
         if len(test["groups"]) == 2:
             caption = "The difference of the groups' means, outlined where the corrected p-value is at most 0.05."
             report.picture(caption, tc.pl.landscape_difference, table)
-        unit = "Samples" if sample_key else "Clouds"
+        unit = "Samples" if test["params"]["sample_key"] else "Clouds"
         sizes = {f"{unit} in {group}": n for group, n in zip(test["groups"], test["n"], strict=True)}
         report.facts("Permutation test", {"Compared by": compare, **sizes, "p-value": test["p_value"]})
-    if stored[keys.PARAMS]["degree"] == 1 and clouds["peak"].max() > 0:
+    if stored["params"]["degree"] == 1 and clouds["peak"].max() > 0:
         strongest = clouds["peak"].idxmax()
         report.picture(f"The most persistent loop, in cloud {strongest}.", tc.pl.landscape_loop, table, cloud=strongest)
     repeated = [name for name in clouds if (clouds[name].astype(str) == clouds.index).all()]

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from .._data.outputs import H5AD, ZARR
+
 INPUT = click.Path(exists=True, path_type=Path)
 
 
@@ -39,3 +41,15 @@ def outputs(command: Callable[..., Any]) -> Callable[..., Any]:
     ):
         command = option(command)
     return command
+
+
+def destinations(output: Path, report: Path | None) -> tuple[Path, Path]:
+    """Return the paths of the result and of its report."""
+    if output.suffix not in (ZARR, H5AD):
+        raise ValueError(f"--output must end in {ZARR} or {H5AD}, got {str(output)!r}.")
+    return output, report or output.with_suffix(".html")
+
+
+def shapes_files(name: str | None) -> list[Path]:
+    """Return the GeoJSON file that an option names. Any other text is the name of an element."""
+    return [Path(name)] if name is not None and Path(name).suffix.lower() in (".geojson", ".json") else []

@@ -60,7 +60,7 @@ class Report:
         try:
             plot(*args, show=False, **kwargs)
             png = BytesIO()
-            plt.savefig(png, format="png", dpi=_DPI, bbox_inches="tight")
+            plt.savefig(png, format="png", dpi=_DPI, bbox_inches="tight", metadata={"Software": "topocell"})
             pixels = int.from_bytes(png.getvalue()[16:20])
             self.pictures.append(Picture(caption, png.getvalue(), round(pixels * 84 / _DPI)))
         except Exception as error:  # a picture is not worth the result of a long run

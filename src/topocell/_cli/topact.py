@@ -9,11 +9,12 @@ import click
 
 import topocell as tc
 
-from .._data.outputs import H5AD, destinations, staged, write_table
+from .._data.outputs import H5AD, staged, write_table
 from .._data.spots import keys as names
 from .._data.transcripts import keys as transcripts
 from . import options
 from .console import Command, logger, step
+from .options import destinations
 
 if TYPE_CHECKING:
     from .report import Report
@@ -93,7 +94,10 @@ def topact(
     paths = destinations(output, report)
     if output.suffix == H5AD and stream:
         raise ValueError("--stream needs an --output that ends in .zarr.")
-    with staged(paths, inputs=[data, reference], overwrite=overwrite) as (result, page):
+    with staged(paths, inputs=[data, reference, *options.shapes_files(arguments["mask"])], overwrite=overwrite) as (
+        result,
+        page,
+    ):
         step(f"Reading {reference}")
         from . import inputs
 
@@ -174,16 +178,23 @@ def _reader_record(slide: Any) -> dict[str, Any]:
     return getattr(slide, "attrs", {}).get(transcripts.ATTRS, {}).get(transcripts.POINTS, {})
 
 
+def _holder(slide: Any) -> Any:
+    """Return the table with the record of the run."""
+    from .._data.spots.finding import homes
+
+    name = homes(slide, names.DEFAULT)[""]
+    return slide if name is None else slide.tables[name]
+
+
 def _write(slide: Any, path: Path) -> None:
     """Write the result without the input's images and molecules."""
-    from .._data.spots.result import holder
+    from .._data.objects import linked_elements
 
-    table = holder(slide, names.DEFAULT)
+    table = _holder(slide)
     if path.suffix == H5AD:
         write_table(table, path)
         return
-    regions = table.uns.get("spatialdata_attrs", {}).get("region", [])
-    wanted = {*_KEYS.elements(), *([regions] if isinstance(regions, str) else regions)}
+    wanted = {*_KEYS.elements(), *linked_elements(table)}
     elements = {name: element for _, name, element in slide.gen_elements() if name in wanted or element is table}
     type(slide).init_from_elements(elements, attrs=slide.attrs).write(path)
 
@@ -192,9 +203,9 @@ def describe_labels(report: Report, slide: Any) -> None:
     """Add the maps, the types' sizes and what was matched."""
     import pandas as pd
 
-    from .._data.spots.result import holder
+    from .._data.spots.finding import sections_in
 
-    table = holder(slide, names.DEFAULT)
+    table = _holder(slide)
     record = table.uns[names.DEFAULT]
     genes = record[names.GENES]
     if names.N_SPOTS in table.obs:  # of a stream
@@ -209,9 +220,9 @@ def describe_labels(report: Report, slide: Any) -> None:
     }
     if names.UNASSIGNED in sizes:
         report.headlines["Unassigned"] = f"{sizes[names.UNASSIGNED] / sizes.sum():.1%}"
-    report.chosen |= record[names.PARAMS]
+    report.chosen |= {name: value for name, value in record["params"].items() if value is not None}
 
-    for section in record.get(names.SECTIONS, {}).get("names", [None]):
+    for section in sections_in(slide, names.DEFAULT):
         prefix = "" if section is None else f"Section {section}. "
         for caption, plot in (
             ("The cell type of each spot. Grey spots are unassigned.", tc.pl.topact),

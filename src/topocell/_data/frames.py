@@ -1,22 +1,30 @@
-"""Moving between the units of SpatialData elements."""
+"""Where things lie: pixels, an element's units, coordinate systems and microns."""
 
+from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
-from geopandas import GeoDataFrame
-from spatialdata import SpatialData
-from spatialdata.transformations import Affine, get_transformation
+from numpy.typing import NDArray
 
-from .._affine import Frames, Matrix, preceded
+from .._affine import Frames, Matrix, fit_affine, moved, preceded, scaling
 from .._checks import check_key, examples
-from .spots.keys import GRID, PIXEL_TO_UNITS, Keys
+from .objects import LINK
+from .platforms import PLATFORMS
+from .records import SPATIAL, keys_of
+from .sections import is_mosaic
+from .transcripts import keys as transcripts
 
 _XY = ("x", "y")
+_WINDOW, _MOST_WINDOWS, _MOST_ANCHORS = 192, 64, 200
 
 
 def frames_of(element: Any) -> Frames:
     """Return an element's transformations as matrices in the plane."""
+    from spatialdata.transformations import get_transformation
+
     frames: Frames = {}
     for system, transformation in get_transformation(element, get_all=True).items():
         # Asking for z as well lets a three-dimensional transformation through.
@@ -25,15 +33,21 @@ def frames_of(element: Any) -> Frames:
     return frames
 
 
-def transformations(frames: Frames) -> dict[str, Affine]:
+def transformations(frames: Frames) -> dict[str, Any]:
     """Return the frames as the transformations of a new element."""
+    from spatialdata.transformations import Affine
+
     return {system: Affine(matrix, input_axes=_XY, output_axes=_XY) for system, matrix in frames.items()}
+
+
+def shared_systems(*frames: Frames) -> list[str]:
+    """Return the coordinate systems that all have, the global one first."""
+    return sorted(set(frames[0]).intersection(*frames), key=lambda system: (system != "global", system))
 
 
 def between(source: Frames, target: Frames, name: str) -> Matrix:
     """Return the matrix from one element's units to another's, through a coordinate system that they share."""
-    shared = sorted(source.keys() & target.keys(), key=lambda system: (system != "global", system))
-    if not shared:
+    if not (shared := shared_systems(source, target)):
         raise ValueError(
             f"{name} is in the coordinate systems {examples(source)}, but the data is in {examples(target)}. "
             "Give them a common one with spatialdata.transformations.set_transformation."
@@ -41,38 +55,187 @@ def between(source: Frames, target: Frames, name: str) -> Matrix:
     return np.linalg.solve(target[shared[0]], source[shared[0]])
 
 
-def table_frames(sdata: SpatialData, table: AnnData, row: int = 0) -> Frames | None:
-    """Return where a row of a table's ``obsm["spatial"]`` lies, or `None` if it annotates no element."""
-    column = table.uns.get("spatialdata_attrs", {}).get("region_key")
-    region = str(table.obs[column].iloc[row]) if column in table.obs and table.n_obs else None
-    element = sdata.get(region)
-    if element is None:
+def common_units(frames: Mapping[str, Frames]) -> tuple[Frames, list[Matrix | None]]:
+    """Return units for several elements and the map there from each: their own if all agree, else a shared system."""
+    first, *others = frames.values()
+    if all(other.keys() == first.keys() and all(np.array_equal(other[s], first[s]) for s in first) for other in others):
+        return first, [None] * len(frames)
+    if not (shared := shared_systems(first, *others)):
+        raise ValueError(f"The elements {examples(frames)} share no coordinate system, so they are not one section.")
+    back = np.linalg.inv(first[shared[0]])
+    return {system: first[system] @ back for system in shared}, [own[shared[0]] for own in frames.values()]
+
+
+def units_of(data: Any, points: Sequence[str]) -> tuple[str, float | None]:
+    """Return the name and the length in microns of the unit of some points elements, as far as a reader told them."""
+    attrs = getattr(data, "attrs", {})
+    if len(points) == 1 and (record := attrs.get(transcripts.ATTRS, {}).get(points[0])):
+        return record[transcripts.UNIT] or "", record[transcripts.MICRONS_PER_UNIT]
+    reader = attrs.get("spatialdata_io_reader")
+    platform = next((platform for platform in PLATFORMS if platform.name.lower() == reader), None)
+    return (
+        ("px" * (reader == "visium_hd"), None) if platform is None else (platform.unit or "", platform.microns_per_unit)
+    )
+
+
+def finest(raster: Any) -> Any:
+    """Return an image or labels element at full resolution."""
+    from spatialdata import get_pyramid_levels
+    from xarray import DataTree
+
+    return get_pyramid_levels(raster, n=0) if isinstance(raster, DataTree) else raster
+
+
+def positions(table: AnnData, where: str, *, finite: bool = True) -> NDArray[np.float64]:
+    """Return the (x, y) of a table's rows, in its own units."""
+    if SPATIAL not in table.obsm:
+        raise KeyError(f"{where} has no coordinates in obsm['spatial']; obsm has: {examples(table.obsm) or 'nothing'}.")
+    xy = np.asarray(table.obsm[SPATIAL], float)
+    if xy.ndim != 2 or xy.shape[1] < 2:
+        raise ValueError(f"{where}.obsm['spatial'] must have the columns x and y, but its shape is {xy.shape}.")
+    if finite and not np.isfinite(xy[:, :2].sum()):
+        raise ValueError(f"{where} has NaN or infinite values in obsm['spatial']. Remove those rows first.")
+    return xy[:, :2]
+
+
+def table_frames(sdata: Any, table: AnnData, row: int = 0) -> Frames | None:
+    """Return where ``obsm["spatial"]`` lies for the rows that annotate the same element as `row`, if it annotates one.
+
+    A table need not be in its element's units: vendors give cells in microns on a raster in pixels, and cropping or
+    transforming an element leaves its table as it was. So the rows are compared with the instances that they name.
+    """
+    link = table.uns.get(LINK, {})
+    if isinstance(sdata, AnnData) or link.get("region_key") not in table.obs or not table.n_obs:
+        return None
+    regions = table.obs[link["region_key"]]
+    if (element := sdata.get(name := str(regions.iloc[row]))) is None:
         return None
     frames = frames_of(element)
-    for key, record in table.uns.items():
-        # The raster of spots counts in spots, while its table keeps the units of the molecules.
-        if Keys(key).spots == region:
-            return preceded(frames, np.linalg.inv(record[GRID][PIXEL_TO_UNITS]))
-    return frames
+    if SPATIAL not in table.obsm or link["instance_key"] not in table.obs:
+        return frames
+    xy, ids = positions(table, "The table", finite=False), table.obs[link["instance_key"]]
+    # The units of the element itself, of a coordinate system, or of another element.
+    grids = [
+        record["grid"]
+        for key in keys_of(table, "topact", "fixed_bins")
+        if name.startswith(f"{key}_spots") and "grid" in (record := table.uns[key])
+    ]
+    others = [frames_of(other) for other in islice(chain(sdata.points.values(), sdata.shapes.values()), 20)]
+    guesses = [np.linalg.inv(grid["pixel_to_units"]) for grid in grids] + [np.eye(3)]
+    others += [{system: np.eye(3)} for system in frames]
+    guesses += [between(other, frames, name) for other in others if shared_systems(other, frames)]
+    usable = (regions == regions.iloc[row]).to_numpy() & np.isfinite(xy[:, 0] + xy[:, 1])
+    anchors = _instances(element, ids[usable], moved(guesses[0], xy[usable][usable.sum() // 2 :][:1]))
+    matrix = _best_map(xy[usable][anchors.index], anchors.to_numpy(), guesses) if len(anchors) else guesses[0]
+    if matrix is None:
+        raise ValueError(
+            f"The positions in obsm['spatial'] do not follow those of {name!r}, which their table annotates. "
+            "Set them to its centroids (spatialdata.get_centroids)."
+        )
+    return preceded(frames, matrix)
 
 
-def shapes_in_units(sdata: SpatialData, shapes_key: str, frames: Frames | None) -> GeoDataFrame:
+def _instances(element: Any, ids: pd.Series, near: NDArray) -> pd.DataFrame:
+    """Return the x, y and width of some of an element's instances, by their place in `ids`."""
+    if hasattr(element, "geometry"):
+        chosen = element[element.index.isin(ids)]
+        shapes = as_polygons(chosen.iloc[:: 1 + len(chosen) // _MOST_ANCHORS])
+        shapes = shapes[~shapes.is_empty]
+        found = shapes.centroid.get_coordinates().assign(width=np.sqrt(shapes.area))
+    elif hasattr(element, "partitions"):
+        found = pd.DataFrame(element[list(_XY)].partitions[0].compute())
+        found = found.assign(width=np.sqrt((found.max() - found.min() + 1).prod() / max(1, len(found))))
+        found = found.iloc[:: 1 + len(found) // _MOST_ANCHORS]
+    else:
+        found = _labelled_instances(finest(element), near)
+    found = found[~found.index.duplicated()]
+    rows = np.flatnonzero(ids.isin(found.index))
+    return found.loc[ids.iloc[rows]].set_axis(rows)
+
+
+def _labelled_instances(raster: Any, near: NDArray) -> pd.DataFrame:
+    """Measure the instances in a window about a place, and in random windows until there are enough."""
+    size, found = np.array(raster.shape[-2:]), [pd.DataFrame(columns=[*_XY, "width"], dtype=float)]
+    centres = np.vstack([near[:, ::-1], np.random.default_rng(0).random((_MOST_WINDOWS, 2)) * size])
+    corners = np.clip(centres - _WINDOW // 2, 0, np.maximum(size - _WINDOW, 0)).astype(int)
+    for top, left in dict.fromkeys(map(tuple, corners)):
+        window = raster.data[..., top : top + _WINDOW, left : left + _WINDOW]
+        window = np.asarray(window.compute(scheduler="synchronous")).reshape(-1, *window.shape[-2:]).max(axis=0)
+        y, x = np.nonzero(window)
+        ids, number, area = np.unique(window[y, x], return_inverse=True, return_counts=True)
+        x, y = (np.bincount(number, axis) / area + start + 0.5 for axis, start in ((x, left), (y, top)))
+        whole = (area == 1) | ~np.isin(ids, np.r_[window[0], window[-1], window[:, 0], window[:, -1]])
+        found.append(pd.DataFrame({"x": x, "y": y, "width": np.sqrt(area)}, ids)[whole])
+        if sum(map(len, found)) >= _MOST_ANCHORS:
+            break
+    instances = pd.concat([part for part in found if len(part)] or found[:1])
+    return instances.iloc[np.random.default_rng(0).permutation(len(instances))[: 20 * _MOST_ANCHORS]]
+
+
+def _best_map(xy: NDArray, anchors: NDArray, guesses: list[Matrix]) -> Matrix | None:
+    """Return the first guess that takes `xy` to the anchors about as well as any map does, or else the fitted map."""
+
+    def error(matrix: Matrix) -> float:
+        return float(np.median(np.hypot(*(moved(matrix, xy) - anchors[:, :2]).T)))
+
+    width, fitted = float(np.median(anchors[:, 2])), fit_affine(xy, anchors[:, :2])
+    enough = width / 4 if fitted is None or len(xy) < 6 else min(3 * error(fitted) + width / 1000, 2 * width)
+    if (guess := next((guess for guess in guesses if error(guess) <= enough), None)) is not None:
+        return guess
+    if fitted is None:  # too few to tell more than a shift
+        fitted = scaling(1, *np.mean(anchors[:, :2] - moved(guesses[0], xy), axis=0)) @ guesses[0]
+    return fitted if error(fitted) <= width else None
+
+
+def placed(sdata: Any, table: AnnData, xy: NDArray) -> tuple[NDArray[np.float64], Frames | None]:
+    """Return the positions `xy` of one section's rows in common units, and where those lie."""
+    if not is_mosaic(sdata, table):
+        return xy, table_frames(sdata, table)
+    fields = table.obs.groupby(table.uns[LINK]["region_key"], observed=True).indices
+    frames, matrices = common_units({name: table_frames(sdata, table, rows[0]) or {} for name, rows in fields.items()})
+    xy = xy.copy()
+    for rows, matrix in zip(fields.values(), matrices, strict=True):
+        xy[rows] = xy[rows] if matrix is None else moved(matrix, xy[rows])
+    return xy, frames
+
+
+def as_polygons(shapes: Any) -> Any:
+    """Return a GeoDataFrame with its circles as polygons."""
+    if "radius" in shapes and (shapes.geom_type == "Point").all():
+        return shapes.set_geometry(shapes.buffer(shapes["radius"].to_numpy(), 32))
+    return shapes
+
+
+def shapes_in_units(sdata: Any, name: str, frames: Frames | None, parameter: str = "regions") -> Any:
     """Return a shapes element as polygons in the units of `frames`, with all its columns."""
-    check_key("shapes", shapes_key, list(sdata.shapes), "sdata.shapes")
-    shapes = sdata.shapes[shapes_key]
-    geometry = shapes.geometry
-    if "radius" in shapes and (geometry.geom_type == "Point").all():
-        geometry = geometry.buffer(shapes["radius"].to_numpy(), 32)
-    if frames is not None:
-        matrix = between(frames_of(shapes), frames, f"shapes[{shapes_key!r}]")
-        if not np.allclose(matrix, np.eye(3), rtol=0, atol=1e-9):
-            geometry = geometry.affine_transform([*matrix[:2, :2].ravel(), *matrix[:2, 2]])
-    moved = shapes.copy()
-    moved.attrs = {}
-    moved["geometry"] = geometry
-    return moved
+    check_key(parameter, name, list(getattr(sdata, "shapes", [])), "the shapes")
+    shapes = as_polygons(sdata.shapes[name]).copy()
+    shapes.attrs = {}
+    matrix = np.eye(3) if frames is None else between(frames_of(sdata.shapes[name]), frames, f"shapes[{name!r}]")
+    if not np.allclose(matrix, np.eye(3), rtol=0, atol=1e-9):
+        shapes["geometry"] = shapes.affine_transform([*matrix[:2, :2].ravel(), *matrix[:2, 2]])
+    return shapes
 
 
-def shapes_in_table_units(sdata: SpatialData, shapes_key: str, table: AnnData) -> GeoDataFrame:
-    """Return a shapes element as polygons in the units of a table's ``obsm["spatial"]``."""
-    return shapes_in_units(sdata, shapes_key, table_frames(sdata, table))
+def shapes_element(shapes: Any, frames: Frames) -> Any:
+    """Return a GeoDataFrame as a shapes element."""
+    from spatialdata.models import ShapesModel
+
+    return ShapesModel.parse(shapes, transformations=transformations(frames))
+
+
+def rows_within(xy: np.ndarray, rows: np.ndarray, polygons: Any) -> list[np.ndarray]:
+    """Return those of `rows` that lie in each polygon or on its border; all of them if there are no polygons."""
+    if polygons is None:
+        return [rows]
+    import shapely
+
+    rows = rows[np.argsort(xy[rows, 0])]
+    x, y = xy[rows, 0], xy[rows, 1]
+    found = []
+    for polygon in polygons:
+        left, bottom, right, top = polygon.bounds
+        start, stop = np.searchsorted(x, left), np.searchsorted(x, right, side="right")
+        near = start + np.flatnonzero((y[start:stop] >= bottom) & (y[start:stop] <= top))
+        found.append(np.sort(rows[near[shapely.intersects_xy(polygon, x[near], y[near])]]))
+    return found

@@ -1,4 +1,4 @@
-"""The independent units of a table of patches: its samples' means, or else its rows."""
+"""The one rule for samples: the rows of a sample are not independent, so it counts once, as their mean."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,33 @@ import numpy as np
 import pandas as pd
 
 from .._checks import check_key, examples
+from .sections import section_columns
 from .study import keys
+
+
+def sample_column(table: pd.DataFrame, groupby: str | None, sample_key: str | bool | None, where: str) -> str | None:
+    """Return the column of samples: the one that is given, none for `False`, or else that of samples or sections."""
+    if sample_key is not None:
+        if sample_key is not False:
+            check_key("sample_key", sample_key, table.columns, where)
+        return str(sample_key) if sample_key else None
+    # The patches of one section are no more independent than those of one animal.
+    named = sorted(section_columns(table.columns), key=lambda name: (name != keys.SAMPLE, not _names_samples(name)))
+    found = next((name for name in named if _names_samples(name) or table[name].nunique() > 1), None)
+    return None if found == groupby else found
+
+
+def _names_samples(column: str) -> bool:
+    return column.lower().startswith(keys.SAMPLE)
+
+
+def sample_means(values: Any, samples: Any) -> pd.DataFrame:
+    """Return the mean of each sample's rows, leaving out missing values."""
+    return (
+        pd.DataFrame(np.asarray(values, float).reshape(len(values), np.prod(np.shape(values)[1:], dtype=int)))
+        .groupby(samples)
+        .mean()
+    )
 
 
 class Grouping(NamedTuple):
@@ -23,14 +49,10 @@ class Grouping(NamedTuple):
         """Check the columns, and choose those that are `None`. `False` stands for no column."""
         if not isinstance(table, pd.DataFrame):
             raise TypeError(f"table must be a DataFrame, as from get.cohort_table; got {type(table).__name__}.")
-        if sample_key is None:
-            sample_key = keys.SAMPLE in table and groupby != keys.SAMPLE and keys.SAMPLE
-            # The patches of one section are no more independent than those of one animal.
-            if not sample_key and groupby not in (keys.SAMPLE, keys.SECTION) and keys.SECTION in table:
-                sample_key = table[keys.SECTION].nunique() > 1 and keys.SECTION
+        sample_key = sample_column(table, groupby, sample_key, "the table")
         if within is None:
             within = keys.KIND in table and groupby != keys.KIND and keys.KIND
-        for name, column in (("groupby", groupby), ("sample_key", sample_key), ("within", within)):
+        for name, column in (("groupby", groupby), ("within", within)):
             if column is not False:
                 check_key(name, column, table.columns, "the table")
         present = _levels(table[groupby])
@@ -39,7 +61,7 @@ class Grouping(NamedTuple):
             check_key("groups", group, present, f"table[{groupby!r}]")
         if sample_key and table.loc[table[groupby].isin(chosen), sample_key].isna().any():
             raise ValueError(f"Some rows have no {sample_key!r}. Fill it in, or drop them.")
-        return cls(groupby, chosen, sample_key or None, within or None)
+        return cls(groupby, chosen, sample_key, within or None)
 
     def strata(self, table: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
         """Return each value of `within` with its rows."""
@@ -52,7 +74,7 @@ class Grouping(NamedTuple):
         rows = rows[rows[self.groupby] == group]
         values = rows[value].astype(float)
         if self.sample_key is not None:
-            values = values.groupby(rows[self.sample_key].to_numpy()).mean()
+            values = sample_means(values, rows[self.sample_key].to_numpy())[0]
         return values.dropna()
 
 

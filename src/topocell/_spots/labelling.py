@@ -23,6 +23,17 @@ class Labels(NamedTuple):
     unknown: NDArray[np.int8]
     """The number, from 1, of the group that the reference lacks, or 0."""
 
+    @classmethod
+    def blank(cls, n_spots: int, n_labels: int) -> "Labels":
+        """Return spots without a label. Each field becomes a column of their table, with the dtype that it has here."""
+        return cls(
+            label=np.full(n_spots, n_labels, np.int16),
+            candidate=np.full(n_spots, n_labels, np.int16),
+            score=np.zeros(n_spots, np.float32),
+            radius=np.full(n_spots, np.nan, np.float32),
+            unknown=np.zeros(n_spots, np.int8),
+        )
+
 
 def multiscale_rule(confidence: NDArray[np.float16], radii: tuple[int, ...], threshold: float) -> Labels:
     """Label each spot with the most likely type at the smallest radius where that type reaches the threshold."""

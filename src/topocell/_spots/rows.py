@@ -58,14 +58,15 @@ def _copy_entries(
             first = last
 
 
-def rows_to_planes(confidence: NDArray[np.float16], wanted: NDArray[np.bool_]) -> NDArray[np.float16]:
+def rows_to_planes(confidence: NDArray[np.float16], wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
     """Return the wanted spots' matrices as an image (channel, row, column), zero elsewhere."""
-    return _to_planes(confidence.reshape(len(confidence), -1).view(np.uint16), wanted).view(np.float16)
+    singles = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)  # faster than converting each
+    return _to_planes(confidence.reshape(len(confidence), -1).view(np.uint16), wanted, singles)
 
 
 @kernel
-def _to_planes(values: NDArray, wanted: NDArray) -> NDArray:
-    planes = np.zeros((values.shape[1], *wanted.shape), np.uint16)
+def _to_planes(values: NDArray, wanted: NDArray, singles: NDArray) -> NDArray:
+    planes = np.zeros((values.shape[1], *wanted.shape), np.float32)
     columns, first = np.empty(wanted.shape[1], np.uint32), 0
     for y in range(len(wanted)):
         n = 0
@@ -76,6 +77,6 @@ def _to_planes(values: NDArray, wanted: NDArray) -> NDArray:
         for channel in range(len(planes)):
             line = planes[channel, y]
             for i in range(n):
-                line[columns[i]] = block[i, channel]
+                line[columns[i]] = singles[block[i, channel]]
         first += n
     return planes

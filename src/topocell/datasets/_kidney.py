@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix, vstack
 from scipy.spatial import cKDTree
 
 from .._checks import check_integer, check_key, check_positive, examples
-from .._data.spots.keys import SPATIAL
+from .._data.records import SPATIAL
 from .._data.transcripts import keys as transcripts
 from ._molecules import MICRONS_PER_SPOT, draw_molecules
 

@@ -12,6 +12,8 @@ from .._cytometry.mapper import node_means
 from .._cytometry.scores import contrasts, phenotypes
 from .._data.cytometry import keys
 from .._data.cytometry.events import clustered_markers, event_values, groups, marker_values
+from .._data.cytometry.stored import cluster_numbers, read_result
+from .._data.records import record_in
 
 
 def populations(adata: AnnData, key: str = keys.POPULATION, *, layer: str | None = None) -> pd.DataFrame:
@@ -52,9 +54,13 @@ def populations(adata: AnnData, key: str = keys.POPULATION, *, layer: str | None
         },
         index=labels.categories.rename(key),
     )
-    if keys.holds(adata.uns, key, "rare_populations"):
-        return table.join(keys.read(adata.uns, key, "rare_populations")["table"].drop(columns=table.columns))
-    return table
+    if not record_in(adata, key, "rare_populations"):
+        return table
+    ranked = read_result(adata, key, "rare_populations")["table"]
+    numbers = cluster_numbers(labels, ranked["size"].to_numpy()).astype(str)
+    ranked = ranked.drop(columns=table.columns).reindex(numbers).set_axis(table.index)
+    renamed = dict(zip(numbers, table.index, strict=True))
+    return table.join(ranked.assign(nearest=[renamed.get(name, name) for name in ranked["nearest"]]))
 
 
 def mapper_nodes(
@@ -89,7 +95,7 @@ def mapper_nodes(
     >>> tc.get.mapper_nodes(adata, values="CD34")["CD34"].tolist()
     [0.5, 8.5]
     """
-    nodes = keys.read(adata.uns, key, "mapper")["nodes"].reset_index(drop=True).rename_axis("node")
+    nodes = read_result(adata, key, "mapper")["nodes"].reset_index(drop=True).rename_axis("node")
     check_key("key", key, adata.obsm, "adata.obsm")
     membership: Any = adata.obsm[key]
     nodes["size"] = np.asarray(membership.sum(axis=0)).ravel()

@@ -11,6 +11,7 @@ from anndata import AnnData
 from .._checks import check_choice, examples
 from .._data.landscapes import keys
 from .._data.landscapes.stored import Data, load
+from .._data.records import PARAMS
 from .._topology.statistics import integration_weights
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def landscapes(
         values.reshape(len(values), -1),
         obs=stored.clouds.copy(),
         var=var.to_frame(index=False).set_axis(list(map("_".join, product(*parts)))),
-        uns={keys.PARAMS: stored.params},
+        uns={PARAMS: stored.params},
     )
 
 
@@ -68,7 +69,7 @@ def landscape_means(
     groupby: str | None = None,
     *,
     groups: Sequence[Any] | None = None,
-    sample_key: str | None = None,
+    sample_key: str | bool | None = None,
     key: str = keys.DEFAULT_KEY,
     table_key: str | None = None,
 ) -> "DataArray":
@@ -83,7 +84,8 @@ def landscape_means(
     groups
         The groups to take, in this order. All by default.
     sample_key
-        A column of the table of clouds. Each sample then counts once, however many clouds it has.
+        The column of samples, each of which counts once, however many clouds it has. By default one named like
+        `sample`, or else like `section` if there are several. `False` counts each cloud.
     key, table_key
         The result's key in ``uns`` and, if several tables have it, the table.
 
@@ -104,7 +106,7 @@ def landscape_means(
 
     stored = load(data, key, table_key)
     labels = stored.groups(groupby, groups)
-    units = stored.units(stored.landscapes, labels, sample_key)
+    units = stored.units(stored.landscapes, labels, groupby, sample_key)
     axes = {
         "group": list(labels.categories),
         "k": np.arange(1, stored.landscapes.shape[1] + 1),
@@ -120,7 +122,7 @@ def landscape_difference(
     groupby: str,
     *,
     groups: Sequence[Any] | None = None,
-    sample_key: str | None = None,
+    sample_key: str | bool | None = None,
     key: str = keys.DEFAULT_KEY,
     table_key: str | None = None,
 ) -> "DataArray":

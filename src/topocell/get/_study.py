@@ -2,9 +2,11 @@
 
 import pandas as pd
 
-from .._data.spots import keys as topact
+from .._data.columns import plain_columns
+from .._data.objects import REGION
 from .._data.study import keys
-from .._data.study.cohort import Cohort, Design, measured, naming, sections_of, with_facts
+from .._data.study.cohort import Cohort, Design, naming, sections_of, with_facts
+from .._data.study.patches import measured
 
 
 def cohort_table(
@@ -16,7 +18,7 @@ def cohort_table(
     ----------
     cohort
         A dict or list of SpatialData objects, one a section. Or one SpatialData, whose sections are its TopACT results
-        (each `key_added`, and each section of a table of bins).
+        (each `key_added`, each section of a table of bins, and each concatenated object).
     design
         A table with a row for each section, named by its index or a column `section`, and columns such as `sample` and
         `condition`; or a dict of such rows. By default those two come from each object's ``attrs``.
@@ -49,9 +51,9 @@ def cohort_table(
         with naming(name):
             table = measured(slide, regions)
         # The shapes' own columns are read afresh, as users annotate them.
-        obs = pd.DataFrame(table.obs).drop(columns=[topact.REGION, keys.PATCH_ID])
+        obs = pd.DataFrame(table.obs).drop(columns=[REGION, keys.PATCH_ID])
         shapes = slide.sdata.shapes[slide.regions_name(regions)]
-        own = shapes.columns[shapes.dtypes != "geometry"].difference([keys.X, keys.Y, keys.AREA], sort=False)
+        own = plain_columns(shapes).columns.difference([keys.X, keys.Y, keys.AREA], sort=False)
         columns = {keys.PATCH: table.obs[keys.PATCH_ID].array} | {c: obs[c].array for c in obs}
         columns |= {c: shapes[c].array for c in own}
         for layer in (None, keys.DENSITY, keys.FRACTION):

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._data.columns import as_labels
+from .._data.frames import shapes_in_units
+from .._data.records import SPATIAL, tables_of
 from .._data.spots import keys as names
-from .._data.spots.keys import Keys
-from .._data.spots.result import holder, open_result
+from .._data.spots.finding import homes, open_result, sections_in
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -30,7 +32,7 @@ def spots(
     key
         The `key_added` of the run.
     section
-        Which section, for a table of bins that holds several.
+        Which section, of a table of bins that holds several or of concatenated objects.
 
     Returns
     -------
@@ -48,18 +50,20 @@ def spots(
 
     result = open_result(data, key, section)
     if isinstance(region, str):
-        from .._data.frames import shapes_in_units
-
-        region = shapes_in_units(data, region, result.frames).union_all()
+        region = shapes_in_units(data, region, result.frames, "region").union_all()
     is_geometry = isinstance(region, shapely.Geometry)
     table = result.spots(result.box_of(region.bounds if is_geometry else region, "region"))
     if region is not None:
-        x, y = np.asarray(table.obsm[names.SPATIAL])[:, :2].T
+        x, y = np.asarray(table.obsm[SPATIAL])[:, :2].T
         table = table[shapely.intersects_xy(region if is_geometry else shapely.box(*region), x, y)]
     table = table.copy() if table.is_view else table
     # Slicing drops the types that a region lacks, and with them the common axis of two regions' tables.
-    for column in (result.keys.label, result.keys.candidate):
-        table.obs[column] = table.obs[column].cat.set_categories([*result.cell_types, names.UNASSIGNED])
+    for column, labels in ((result.keys.label, result.labels), (result.keys.candidate, result.given)):
+        if column in table.obs and set((present := as_labels(table.obs[column])).categories) <= {
+            *labels,
+            names.UNASSIGNED,
+        }:
+            table.obs[column] = present.set_categories([*labels, names.UNASSIGNED])
     table.uns[result.keys.colors] = np.array(result.colors, object)
     return table
 
@@ -91,23 +95,22 @@ def confidence(
     """
     from xarray import DataArray
 
-    keys, table = Keys(key), holder(data, key)
-    record = table.uns[key]
-    axes: dict[str, Any] = {
-        "radius": np.asarray(record[names.RADII]),
-        "cell_type": list(map(str, record[names.CELL_TYPES])),
-    }
-    if keys.confidence not in table.obsm:
-        result: Any = open_result(data, key)
+    sections = sections_in(data, key)
+    # All the sections of one table have one array.
+    whole = region is None and section is None and len(homes(data, key)) == 1
+    result: Any = open_result(data, key, sections[0] if whole else section)
+    keys, table = result.keys, result.table
+    axes: dict[str, Any] = {"radius": np.array(result.radii), "cell_type": result.type_names}
+    if result.record[names.LAYOUT] == names.STORE:
         lazy = result.confidence()
         if region is None:
             rows, columns = (np.arange(length) for length in result.box.shape)
             if result.pixel_to_units[0, 1] == result.pixel_to_units[1, 0] == 0:
                 axes |= {"y": result.centres(rows, 0 * rows)[:, 1], "x": result.centres(0 * columns, columns)[:, 0]}
             return DataArray(lazy, axes, ("y", "x", "radius", "cell_type"), keys.confidence)
-    if region is not None or section is not None:
+    if not whole:
         table = spots(data, region, key=key, section=section)
-    x, y = np.asarray(table.obsm[names.SPATIAL])[:, :2].T
+    x, y = np.asarray(table.obsm[SPATIAL])[:, :2].T
     coords = axes | {"spot": table.obs_names.to_numpy(object), "x": ("spot", x), "y": ("spot", y)}
     return DataArray(np.asarray(table.obsm[keys.confidence]), coords, ("spot", "radius", "cell_type"), keys.confidence)
 
@@ -136,5 +139,9 @@ def unknown_groups(data: "SpatialData | AnnData", *, key: str = names.DEFAULT) -
     >>> tc.get.unknown_groups(sdata)["gene"].str.startswith("Vsm").head(3).tolist()
     [True, True, True]
     """
-    genes = holder(data, key).uns[key][names.UNKNOWN]
-    return pd.DataFrame({column: genes[column] for column in ("section", "group", "gene", "enrichment")})
+    columns = ["section", "group", "gene", "enrichment"]
+    parts = []
+    for suffix, name in homes(data, key).items():
+        part = pd.DataFrame(tables_of(data)[name].uns[key].get(names.UNKNOWN), columns=columns)
+        parts.append(part.assign(section=suffix[1:]) if suffix else part)
+    return pd.concat(parts, ignore_index=True)

@@ -15,6 +15,7 @@ import numpy as np
 
 from .._checks import check_choice, check_positive, examples
 from .._data.platforms import MIN_QUALITY
+from .._data.records import PARAMS, make_record
 from .._data.transcripts import keys
 from .._data.transcripts.columns import Choices
 from .._data.transcripts.filter import Filter, Tally
@@ -92,7 +93,7 @@ def read_transcripts(
         A dask table of ``x`` and ``y`` (float64, in the file's units), ``gene`` (categorical, the feature key),
         ``count`` and any section columns. Offsets and bin size are its transformation to ``"global"``.
     ``attrs["topocell"]["transcripts"]``
-        ``format_version``, ``platform``, ``unit``, ``microns_per_unit``, ``source``, ``params``, ``scanned``,
+        ``kind``, ``format_version``, ``platform``, ``unit``, ``microns_per_unit``, ``source``, ``params``, ``scanned``,
         ``n_rows``, ``n_molecules``, ``n_genes``, ``sections`` and ``dropped`` (molecules, by reason). Without a
         scan, ``n_rows`` is the file's (an estimate for text) and the counts after it are `None`.
 
@@ -184,17 +185,12 @@ def _record(rules: Filter, geometry: Geometry) -> dict[str, Any]:
     """Return what is known without a pass over the file."""
     source = rules.source
     size, modified = source.stamp
-    return {
-        keys.VERSION: keys.FORMAT_VERSION,
+    params = {"min_quality": rules.min_quality, "drop_controls": rules.drop_controls, "section": dict(rules.section)}
+    return make_record("read_transcripts", params) | {
         keys.PLATFORM: source.platform.name,
         keys.UNIT: geometry.unit,
         keys.MICRONS_PER_UNIT: geometry.microns_per_unit,
         keys.SOURCE: {"path": str(source.path), "size": size, "modified_ns": modified, "columns": dict(source.columns)},
-        keys.PARAMS: {
-            "min_quality": rules.min_quality,
-            "drop_controls": rules.drop_controls,
-            "section": dict(rules.section),
-        },
         keys.SCANNED: False,
         keys.N_ROWS: source.n_rows,
         keys.N_MOLECULES: None,
@@ -237,7 +233,7 @@ def _report(path: Path, record: Mapping[str, Any]) -> None:
     else:
         lines = [
             f"Opened {name}, of about {record[keys.N_ROWS]:,} rows. They are checked and filtered "
-            f"({record[keys.PARAMS]}) as they are used; scan=True does that now, and counts what is dropped."
+            f"({record[PARAMS]}) as they are used; scan=True does that now, and counts what is dropped."
         ]
     if record[keys.UNIT] not in (None, "µm") and record[keys.MICRONS_PER_UNIT]:
         lines.append(f"One {record[keys.UNIT]} is taken as {record[keys.MICRONS_PER_UNIT]:g} µm (microns_per_unit=).")

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 from matplotlib.patches import Patch
@@ -14,6 +16,19 @@ Drawn = TypeVar("Drawn")
 def axes(ax: Axes | None, figsize: tuple[float, float] = (6, 4.5)) -> Axes:
     """Return the caller's axes, or those of a new figure."""
     return ax if ax is not None else plt.subplots(figsize=figsize, layout="constrained")[1]
+
+
+def axes_grid(ax: Any, count: int, ncols: int, size: tuple[float, float]) -> np.ndarray:
+    """Return the caller's `count` axes, or those of a new figure in rows of `ncols`, each of about this size."""
+    if ax is None:
+        ncols = min(count, ncols)
+        nrows = -(-count // ncols)
+        figure = plt.figure(figsize=(size[0] * ncols, size[1] * nrows), layout="constrained")
+        grid = figure.add_gridspec(nrows, ncols)
+        ax = [figure.add_subplot(grid[number]) for number in range(count)]
+    if (panels := np.ravel(np.asarray(ax, object))).size != count:
+        raise ValueError(f"ax must hold one axes for each of the {count} panels, got {panels.size}.")
+    return panels
 
 
 def finish(drawn: Drawn, *, show: bool | None, ax: object) -> Drawn:
@@ -29,8 +44,8 @@ def plain(text: Any) -> str:
 
 
 def side_legend(ax: Axes, names: Sequence[Any], colors: Sequence[Any], title: str | None = None) -> Legend:
-    """Put a legend of colour patches to the right of the axes."""
-    handles = [Patch(facecolor=color) for color in colors]
+    """Put a legend of colours, or of lines, to the right of the axes."""
+    handles = [color if isinstance(color, Artist) else Patch(facecolor=color) for color in colors]
     legend = ax.legend(
         handles,
         ["name"] * len(handles),

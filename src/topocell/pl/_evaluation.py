@@ -11,13 +11,12 @@ from matplotlib.colors import Colormap
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from .._checks import check_choice
-from .._colors import palette
-from .._data.spots.keys import UNASSIGNED
-from .._data.tally import GOOD_RECALL
+from .._colors import UNASSIGNED, palette
+from .._stats.tally import GOOD_RECALL
 from ._common import axes, finish, plain, side_legend
 
 if TYPE_CHECKING:
-    from .._data.tally import LabelScores
+    from .._stats.tally import LabelScores
 
 _MOST_ANNOTATED = 25
 _MOST_CURVES = 18

@@ -1,6 +1,5 @@
 """Take the marker values and labels that the cytometry functions work on out of an AnnData."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -12,7 +11,10 @@ from scipy import sparse
 from ..._checks import check_key, examples
 from ..._cytometry import channels
 from ..._log import logger
+from ..columns import as_labels, names_of
+from ..records import PARAMS, kind_of, record_in
 from . import keys
+from .stored import read_result
 
 _MAX_DENSE_MARKERS = 2000
 
@@ -30,6 +32,8 @@ def matrix(adata: AnnData, layer: str | None) -> Any:
     check_adata(adata)
     if layer is not None:
         check_key("layer", layer, [name for name in cast(Any, adata.layers) if name is not None], "adata.layers")
+        if record_in(adata, layer, "tops") and adata.uns[layer][PARAMS].get("layer") != layer:
+            read_result(adata, layer, "tops")
     values = adata.X if layer is None else adata.layers[layer]
     if values is None:
         raise ValueError("adata.X is None. Pass layer= with the layer that holds the marker values.")
@@ -92,10 +96,9 @@ def marker_values(
     if not np.isfinite(values.sum(dtype=np.float64)):
         raise ValueError(f"{where} holds NaN or infinity in {examples(names[~np.isfinite(values).all(axis=0)])}.")
     if distances and (raw := channels.looks_raw(values)).any():
-        warnings.warn(
+        logger.warning(
             f"{where} looks like untransformed intensities in {examples(names[raw])}, so the brightest events will "
-            "decide every distance. Run pp.arcsinh first.",
-            stacklevel=3,
+            "decide every distance. Run pp.arcsinh first."
         )
     return values, [str(name) for name in names]
 
@@ -109,18 +112,13 @@ def groups(adata: AnnData, key: str, parameter: str = "groupby") -> pd.Categoric
         raise ValueError(f"adata.obs[{key!r}] has no labels: every value is missing.")
     if labels.categories.dtype.kind == "f" and (labels.categories % 1 != 0).any() and len(labels.categories) > 100:
         raise ValueError(f"{parameter}={key!r} must name a column of labels, but it holds measurements.")
-    return labels.rename_categories([label_text(label) for label in labels.categories])
-
-
-def label_text(label: Any) -> str:
-    """Write a label as text. Missing values turn a column of integers into floats, and 5.0 is still "5"."""
-    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+    return as_labels(labels)
 
 
 def members(adata: AnnData, key: str, group: Any, parameter: str = "groupby") -> np.ndarray:
     """Tell which events have one label, or one of a list of labels."""
     labels = groups(adata, key, parameter)
-    wanted = [label_text(label) for label in (group if pd.api.types.is_list_like(group) else [group])]
+    wanted = names_of(group)
     for label in wanted:
         check_key("group", label, labels.categories, f"adata.obs[{key!r}]")
     return np.asarray(labels.isin(wanted))
@@ -128,10 +126,10 @@ def members(adata: AnnData, key: str, group: Any, parameter: str = "groupby") ->
 
 def clustered_markers(adata: AnnData, key: str, markers: Sequence[str] | None) -> Sequence[str] | None:
     """Describe a clustering by the markers that made it, unless others are asked for."""
-    entry: Any = adata.uns.get(key)
-    if markers is not None or not hasattr(entry, "get") or not adata.var_names.is_unique:
+    if markers is not None or not kind_of(adata.uns.get(key)) or not adata.var_names.is_unique:
         return markers
-    return [name for name in entry.get("params", {}).get("markers", []) if name in adata.var_names] or None
+    used = adata.uns[key][PARAMS].get("markers")
+    return [name for name in ([] if used is None else used) if name in adata.var_names] or None
 
 
 def event_values(adata: AnnData, name: str, layer: str | None, parameter: str) -> np.ndarray | pd.Categorical:

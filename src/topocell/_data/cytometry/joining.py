@@ -14,6 +14,7 @@ from ..._checks import examples
 from ..._cytometry import channels
 from ..._log import logger
 from ..._parallel import progress
+from ..records import make_record
 from . import keys
 from .files import Sample, read_file
 
@@ -57,7 +58,7 @@ def read_events(
     )
     source = _describe(samples, positions, list(files), sizes, channel_names)
     params = {"dataset": dataset, "decimal": decimal}
-    return AnnData(values, obs=obs, var=var, uns={keys.SOURCE: keys.record("read_cytometry", params, **source)})
+    return AnnData(values, obs=obs, var=var, uns={keys.SOURCE: make_record("read_cytometry", params, **source)})
 
 
 def _name_files(path: File | Iterable[File] | Mapping[str, File]) -> dict[str, Path]:

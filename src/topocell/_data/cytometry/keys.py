@@ -1,11 +1,5 @@
 """Where the cytometry functions keep their results."""
 
-from typing import Any
-
-import numpy as np
-
-FORMAT_VERSION = 1
-
 # Written by the reader and the preprocessing.
 SOURCE = "cytometry"
 SAMPLE = "sample"
@@ -63,25 +57,3 @@ def stability(key: str) -> str:
 def colors(key: str) -> str:
     """Name the `uns` entry with the colours of a categorical column."""
     return f"{key}_colors"
-
-
-def record(method: str, params: dict[str, Any], **results: Any) -> dict[str, Any]:
-    """Build a `uns` entry. Parameters that are `None` are left out, and lists become arrays, as files need."""
-    kept = {name: np.array(v) if isinstance(v, list) else v for name, v in params.items() if v is not None}
-    return {"method": method, "version": FORMAT_VERSION, "params": kept, **results}
-
-
-def holds(uns: Any, key: str, method: str) -> bool:
-    """Whether `tl.<method>` wrote the `uns` entry."""
-    return hasattr(uns.get(key), "get") and uns[key].get("method") == method
-
-
-def read(uns: Any, key: str, method: str) -> Any:
-    """Return the `uns` entry that `tl.<method>` wrote."""
-    if not holds(uns, key, method):
-        raise KeyError(
-            f"adata.uns[{key!r}] holds no result of tl.{method}. Run it first, or pass its key_added as key."
-        )
-    if (entry := uns[key])["version"] > FORMAT_VERSION:
-        raise ValueError(f"adata.uns[{key!r}] has format {entry['version']}, from a newer topocell. Please upgrade.")
-    return entry

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,30 +11,31 @@ import pyarrow as pa
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from ..._affine import Frames, Matrix, apply, length_factor
+from ..._affine import Matrix, fit_affine, length_factor, moved
 from ..._checks import examples
 from ..._parallel import thread_map
 from ..._spots.batches import sort_batch
-from ..spots.keys import SPATIAL
+from ..frames import positions, table_frames
+from ..objects import LINK, linked_elements
+from ..records import SPATIAL, table_name, tables_of
+from ..sections import rows_by, section_column, section_columns
 from .genes import identifiers_of
 from .matrices import Counts, find_counts
 from .molecules import Part, check_finite, join_parts, sort_part
-from .source import Reading, Source, section_column
-
-if TYPE_CHECKING:
-    from spatialdata import SpatialData
+from .source import Reading, Source
 
 _LATTICE = ["array_col", "array_row"]
 
 
-def read_bins(table: AnnData, sdata: "SpatialData | None", where: str, reading: Reading) -> Source:
+def read_bins(data: Any, table_key: str | None, reading: Reading) -> Source:
     """Sort the counts of each section of a table."""
+    table, where = tables_of(data)[table_key], table_name(table_key)
     if not table.n_obs:
         raise ValueError(f"{where} has no rows.")
     counts = find_counts(table, None, where)
     identifiers = identifiers_of(counts.var)
     names = next(iter(identifiers.values()))
-    centres = _centres(table, sdata, where)
+    centres = _centres(table, data, where)
     section_key, rows_of_sections = _sections(table, reading, where)
 
     sections, dropped = [], Counter[str]()
@@ -49,17 +50,11 @@ def read_bins(table: AnnData, sdata: "SpatialData | None", where: str, reading: 
         parts = thread_map(sort, chunks, n_jobs=reading.n_jobs, description="Sorting bins")
         dropped = sum((part.dropped for part in parts), dropped)
         section = join_parts(parts, None, len(names), name, to_units, f"{where} (section {name!r})" if name else where)
-        sections.append(replace(section, bins=[bins.bare()]))
+        sections.append(replace(section, bins=[bins.bare()], n_bins=len(rows)))
 
-    frames: Frames = {"global": np.eye(3)}
-    if sdata is not None:
-        from ..frames import table_frames
-
-        first_row = next(iter(rows_of_sections.values()))[0]
-        frames = table_frames(sdata, table, first_row) or frames
-    return Source(
-        where, sections, identifiers, dropped, frames, section_key, table, None if SPATIAL in table.obsm else centres
-    )
+    frames = table_frames(data, table, next(iter(rows_of_sections.values()))[0]) or {"global": np.eye(3)}
+    elements, lacking = [] if table_key is None else [table_key], None if SPATIAL in table.obsm else centres
+    return Source(where, sections, identifiers, dropped, frames, elements, section_key, table, lacking)
 
 
 def _sort_chunk(
@@ -69,22 +64,19 @@ def _sort_chunk(
     lengths = np.diff(matrix.indptr)
     x, y = (np.repeat(axis, lengths) for axis in places[chunk].T)
     values = matrix.data if member[chunk].all() else matrix.data * np.repeat(member[chunk], lengths)
-    return sort_part(x, y, matrix.indices, values, names, {}, reading.folder)
+    return sort_part(x, y, matrix.indices, values, names, reading.folder)
 
 
-def _centres(table: AnnData, sdata: "SpatialData | None", where: str) -> NDArray[np.float64]:
+def _centres(table: AnnData, sdata: Any, where: str) -> NDArray[np.float64]:
     """Return each row's (x, y), from the table or from the element that it annotates."""
     if SPATIAL in table.obsm:
-        centres = np.asarray(table.obsm[SPATIAL], float)
-        if centres.ndim != 2 or centres.shape[1] < 2:
-            raise ValueError(
-                f"{where}.obsm['spatial'] must have the columns x and y, but its shape is {centres.shape}."
-            )
-        check_finite(centres[:, :2], "obsm['spatial']", where)
-        return centres[:, :2]
-    link = table.uns.get("spatialdata_attrs", {})
-    regions = [str(region) for region in np.atleast_1d(link.get("region", []))]
-    if sdata is not None and regions and all(region in sdata.points or region in sdata.shapes for region in regions):
+        return positions(table, where)
+    link, regions = table.uns.get(LINK, {}), linked_elements(table)
+    if (
+        not isinstance(sdata, AnnData)
+        and regions
+        and all(region in sdata.points or region in sdata.shapes for region in regions)
+    ):
         centres = np.empty((table.n_obs, 2))
         for region in regions:
             rows = np.flatnonzero(table.obs[link["region_key"]] == region)
@@ -107,12 +99,11 @@ def _lattice(
     places = obs[_LATTICE].to_numpy(float)
     check_finite(places, "obs['array_col'] or obs['array_row']", where)
     picked = rows[:: max(1, len(rows) // 20_000)]
-    middle = places[picked].mean(axis=0)
-    linear, _, rank, _ = np.linalg.lstsq(places[picked] - middle, centres[picked] - centres[picked].mean(axis=0))
-    to_units = np.eye(3)
-    to_units[:2] = np.column_stack([linear.T, centres[picked].mean(axis=0) - middle @ linear]).round(10)
-    error = np.abs(np.column_stack(apply(to_units, *places[picked].T)) - centres[picked]).max()
-    if rank < 2 or error > length_factor(to_units) / 2:
+    to_units = fit_affine(places[picked], centres[picked])
+    if (
+        to_units is None
+        or np.abs(moved(to_units, places[picked]) - centres[picked]).max() > length_factor(to_units) / 2
+    ):
         raise ValueError(
             f"In {where}, obsm['spatial'] does not follow obs['array_row'] and obs['array_col']. "
             "If the table holds several sections, pass section_key= with the column that names them."
@@ -122,11 +113,12 @@ def _lattice(
 
 def _sections(table: AnnData, reading: Reading, where: str) -> tuple[str | None, dict[str, NDArray[np.intp]]]:
     """Return the column that tells the sections apart, and the rows of each."""
-    columns = section_column(table.obs.columns, reading.section_key, f"{where}.obs")
-    if reading.section_key is None and (region := table.uns.get("spatialdata_attrs", {}).get("region_key")):
-        columns.append(region)
-    column = max(columns, key=lambda name: table.obs[name].nunique(dropna=False), default=None)
-    if column is None or (table.obs[column].nunique(dropna=False) == 1 and reading.section is None):
+    column = section_column(table, table, reading.section_key, where)
+    if column is None and reading.section is not None:
+        column = next(
+            iter(section_columns(table.obs.columns, reading.section_key)), table.uns.get(LINK, {}).get("region_key")
+        )
+    if column is None:
         if reading.section is not None:
             raise ValueError(
                 f"section={reading.section!r} was given, but {where} has no column of sections. Pass section_key=."
@@ -134,7 +126,7 @@ def _sections(table: AnnData, reading: Reading, where: str) -> tuple[str | None,
         return None, {"": np.arange(table.n_obs)}
     if table.obs[column].isna().any():
         raise ValueError(f"{where} has rows without a section in obs[{column!r}].")
-    rows = {str(name): rows for name, rows in table.obs.groupby(column, observed=True).indices.items()}
+    rows = {str(name): rows for name, rows in rows_by(table.obs, column).items()}
     if reading.section is None:
         return column, rows
     if str(reading.section) not in rows:

@@ -1,7 +1,6 @@
 """Training, saving and loading local classifiers."""
 
 import os
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +18,13 @@ from ..._spots.estimator import Estimator, train_estimator
 from ..._spots.plan import Model
 from ..._spots.profiles import informative_genes, normalised, smoothed
 from ..._spots.svm import FOLDS, Svm, train_svm
-from ..spots.keys import CLASSIFIER_FORMAT_VERSION
+from ..outputs import replacing
+from ..records import check_version, seed_of
 from .genes import Identifiers, Match, match_genes, numbered
 from .reference import Reference
 
 MULTINOMIAL, SVM = "multinomial", "svm"
+CLASSIFIER_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -80,9 +81,8 @@ class Classifier:
         }
         if self._local is not None:
             arrays |= {"slopes": self._local.slopes, "offsets": self._local.offsets}
-        with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-            np.savez_compressed(Path(folder, "new.npz"), allow_pickle=False, **arrays)
-            Path(folder, "new.npz").replace(path)
+        with replacing([Path(path)]) as (draft,), draft.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Classifier":
@@ -96,10 +96,11 @@ class Classifier:
                     zip(saved["identifier_names"].tolist(), map(pa.array, saved["identifiers"].tolist()), strict=True)
                 )
                 local = Svm(saved["slopes"], saved["offsets"]) if "slopes" in saved else None
-                return cls(saved["cell_types"].tolist(), names, saved["means"], saved["detections"], local)
+                classifier = cls(saved["cell_types"].tolist(), names, saved["means"], saved["detections"], local)
         except (KeyError, ValueError, zipfile.BadZipFile) as error:
             raise ValueError(f"{path} is not a saved topocell classifier, or is damaged ({error}).") from error
-        raise ValueError(f"{path} has format version {version}. Upgrade topocell to read it.")
+        check_version(version, str(path), CLASSIFIER_FORMAT_VERSION)
+        return classifier
 
 
 def train(
@@ -130,7 +131,7 @@ def train(
     elif classifier != MULTINOMIAL:
         counts, types = source.cell_counts(merge, "An estimator")
         try:
-            local = train_estimator(classifier, counts, types, int(np.random.default_rng(rng).integers(2**31)))
+            local = train_estimator(classifier, counts, types, int(np.random.default_rng(seed_of(rng)).integers(2**31)))
         except ValueError as error:
             _check_cells(source.cell_types, types, FOLDS, f"{type(classifier).__name__} failed ({error})")
             raise

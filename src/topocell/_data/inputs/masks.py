@@ -7,10 +7,11 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from ..._affine import Frames, Matrix, apply, image_bounds, scaling
+from ..._affine import Frames, Matrix, apply, image_bounds, scaling, to_pixels
 from ..._checks import check_key
 from ..._spots.grid import Box
 from ..._spots.slide import Slide
+from ..frames import between, finest, frames_of, shapes_in_units
 
 EMPTY_MASK = "The mask covers no molecule of the slide. Check that both are in the same coordinate system."
 
@@ -47,13 +48,14 @@ class Mask:
         """Return the raster of the box's spots that are inside."""
         if self.region is None:
             return np.ones(box.shape, bool)
-        x, y = apply(self.to_region, np.arange(box.x0, box.x1), np.arange(box.y0, box.y1)[:, None])
+        spots = np.arange(box.x0, box.x1), np.arange(box.y0, box.y1)[:, None]
         if isinstance(self.region, shapely.Geometry):
+            x, y = apply(self.to_region, *spots)
             # A piece of its own, because a prepared geometry must not be shared between threads.
             piece = shapely.intersection(self.region, shapely.box(x.min() - 1, y.min() - 1, x.max() + 1, y.max() + 1))
             shapely.prepare(piece)
             return shapely.intersects_xy(piece, x, y)
-        column, row = np.floor(x + 1e-9).astype(np.int64), np.floor(y + 1e-9).astype(np.int64)
+        row, column = to_pixels(self.to_region, *spots)
         inside = (row >= 0) & (row < self.region.shape[0]) & (column >= 0) & (column < self.region.shape[1])
         if inside.any():
             row, column = row[inside], column[inside]
@@ -80,17 +82,12 @@ def read_mask(mask: Any, data: Any, frames: Frames) -> Mask:
     if mask is False:
         return Mask(None, np.eye(3))
     if isinstance(mask, str):
-        from spatialdata import get_pyramid_levels
-        from xarray import DataTree
-
-        from ..frames import between, frames_of, shapes_in_units
-
         labels, shapes = getattr(data, "labels", {}), getattr(data, "shapes", {})
         check_key("mask", mask, [*shapes, *labels], "the shapes and labels")
         if mask in labels:
-            raster = get_pyramid_levels(labels[mask], n=0) if isinstance(labels[mask], DataTree) else labels[mask]
-            to_pixels = np.linalg.inv(between(frames_of(labels[mask]), frames, f"labels[{mask!r}]"))
-            return Mask((raster.max("z") if "z" in raster.dims else raster).data, to_pixels)
+            raster = finest(labels[mask])
+            to_raster = np.linalg.inv(between(frames_of(labels[mask]), frames, f"labels[{mask!r}]"))
+            return Mask((raster.max("z") if "z" in raster.dims else raster).data, to_raster)
         mask = shapes_in_units(data, mask, frames)
     geometry = getattr(mask, "geometry", mask)
     if not isinstance(geometry, shapely.Geometry) and not hasattr(geometry, "union_all"):

@@ -26,6 +26,8 @@ class Counts:
     var: pd.DataFrame
     name: str
     log_base: float | None = None
+    whole: bool = False
+    """Whether they are the counts themselves."""
 
     def chunks(self) -> list[slice]:
         """Return runs of rows of a few million entries."""
@@ -40,13 +42,20 @@ class Counts:
         if len(chunk.data) and not (chunk.data.min() >= 0 and chunk.data.max() < np.inf):
             problem = "negative" if (chunk.data < 0).any() else "NaN or infinite"
             raise ValueError(f"{self.name} has {problem} values, so it cannot hold counts.")
+        return self.linear(chunk)
+
+    def linear(self, chunk: csr_matrix) -> csr_matrix:
+        """Undo any logarithm in some of the rows."""
         if self.log_base is None:
             return chunk
         return csr_matrix((np.expm1(chunk.data * np.log(self.log_base)), chunk.indices, chunk.indptr), chunk.shape)
 
 
-def find_counts(adata: AnnData, layer: str | None, owner: str) -> Counts:
-    """Return the first matrix that holds counts, or else the one nearest to them, looking in `X` first."""
+def find_counts(adata: AnnData, layer: str | None, owner: str, *, whole: bool = False) -> Counts:
+    """Return the first matrix that holds counts, or else the one nearest to them, looking in `X` first.
+
+    Without `whole`, counts that were only rescaled will do.
+    """
     logged = adata.uns.get("log1p")
     best: tuple[int, Counts] | None = None
     for name, matrix, var in _candidates(adata, layer, owner):
@@ -56,8 +65,8 @@ def find_counts(adata: AnnData, layer: str | None, owner: str) -> Counts:
         if kind == _LOG:
             base = base or (logged or {}).get("base") or np.e
         if best is None or kind < best[0]:
-            best = kind, Counts(matrix, var, name, base)
-        if kind <= _LINEAR:
+            best = kind, Counts(matrix, var, name, base, kind == _COUNTS)
+        if kind <= (_COUNTS if whole else _LINEAR):
             break
     if best is None:
         raise ValueError(f"{owner} has no matrix: its X is None and it has no layer of counts.")

@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..._affine import Matrix
 from ..._spots.batches import Batch, sort_batch
 from ..._spots.spot_size import Layout, measure_layout
-from ..platforms import is_control
-from ..transcripts.keys import CONTROL, NO_GENE
+from ..platforms import filter_molecules
 from .genes import places
 
 ROWS_IN_MEMORY = 2**18
@@ -47,6 +45,7 @@ class Section:
     """From the batches' coordinates to the element's units."""
     bins: list[Batch] | None = None
     """For a table of bins, its rows as molecules whose gene is the row's number."""
+    n_bins: int = 0
 
 
 def check_finite(values: NDArray, column: str, where: str, least: float | None = None) -> None:
@@ -64,18 +63,11 @@ def sort_part(
     codes: NDArray,
     counts: NDArray,
     names: pa.Array,
-    unfit: dict[str, NDArray[np.bool_]],
     folder: Path | None,
+    **rules: Any,
 ) -> Part:
-    """Sort molecules, leaving out those without a gene, those of controls and those that are `unfit` for a reason."""
-    nameless = np.append(pc.equal(names, "").to_numpy(zero_copy_only=False), True)
-    control = np.append(is_control(names), False)
-    reasons = [(NO_GENE, nameless[codes])] if nameless[:-1].any() or codes.min(initial=0) < 0 else []
-    reasons += [(CONTROL, control[codes])] if control.any() else []
-    kept, dropped = counts > 0, Counter[str]()
-    for reason, rows in [*reasons, *unfit.items()]:
-        dropped[reason] += round(float(counts[kept & rows].sum(dtype=float)))
-        kept &= ~rows
+    """Sort the molecules that pass `filter_molecules` under these rules."""
+    kept = filter_molecules(names, codes, counts, dropped := Counter[str](), **rules)
     if not kept.any():
         return Part(None, names, dropped)
     if not kept.all():

@@ -9,24 +9,25 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..._affine import Frames, Matrix, apply
+from ..._affine import Matrix, apply
 from ..._checks import examples
 from ..._cluster import compute
 from ..._parallel import thread_map
-from ..frames import frames_of
-from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN
+from ..columns import as_labels, label_text
+from ..frames import common_units, frames_of
+from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN, column_for
+from ..sections import section_columns
 from ..transcripts import keys as columns
 from .genes import NAMES, as_text
 from .limits import check_rows
 from .molecules import ROWS_IN_MEMORY, ROWS_ON_DISK, Part, check_finite, join_parts, present_genes, sort_part
-from .source import Reading, Source, gene_column, section_column
+from .source import Reading, Source, gene_column
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 _MOST_BATCHES_IN_MEMORY = 32
 _MOST_TASKS = 256
-_COUNT_COLUMNS = (columns.COUNT, "counts", "midcount", "midcounts", "umicount")
 
 
 class _Element(NamedTuple):
@@ -34,7 +35,8 @@ class _Element(NamedTuple):
 
     where: str
     gene: str
-    counts: str | None
+    others: dict[str, str]
+    """The columns of the counts, the quality and is_gene, as far as it has them."""
     sections: list[str]
     matrix: Matrix | None
 
@@ -42,12 +44,12 @@ class _Element(NamedTuple):
 def read_points(sdata: "SpatialData", names: list[str], reading: Reading) -> Source:
     """Filter and sort the molecules of one section, in one pass over the elements."""
     where = f"points[{names[0]!r}]" if len(names) == 1 else f"the {len(names)} points elements"
-    frames, matrices = _common_units({name: frames_of(sdata.points[name]) for name in names})
+    frames, matrices = common_units({name: frames_of(sdata.points[name]) for name in names})
     groups = []
     for name, matrix in zip(names, matrices, strict=True):
         points = sdata.points[name]
         element = _describe(points, f"points[{name!r}]", matrix, reading)
-        used = [columns.X, columns.Y, element.gene, element.counts, QUALITY_COLUMN, IS_GENE_COLUMN, *element.sections]
+        used = [columns.X, columns.Y, element.gene, *element.others.values(), *element.sections]
         partitions = points[[column for column in points.columns if column in used]].to_delayed()
         size = -(-len(partitions) // (_MOST_TASKS if reading.folder else _MOST_BATCHES_IN_MEMORY))
         groups += [(element, partitions[start : start + size]) for start in range(0, len(partitions), size)]
@@ -70,21 +72,7 @@ def read_points(sdata: "SpatialData", names: list[str], reading: Reading) -> Sou
     _check_one_section(parts, reading, where)
     genes = present_genes(parts)
     section = join_parts(parts, genes, len(genes), "", np.eye(3), where)
-    return Source(where, [section], {NAMES: genes}, sum((part.dropped for part in parts), Counter()), frames)
-
-
-def _common_units(frames: dict[str, Frames]) -> tuple[Frames, list[Matrix | None]]:
-    """Return the units to work in, and the map there from each element: its own if all agree, else a shared system."""
-    first, *others = frames.values()
-    if all(other.keys() == first.keys() and all(np.array_equal(other[s], first[s]) for s in first) for other in others):
-        return first, [None] * len(frames)
-    shared = sorted(set(first).intersection(*others), key=lambda system: (system != "global", system))
-    if not shared:
-        raise ValueError(
-            f"The points elements {examples(frames)} share no coordinate system, so they are not one section."
-        )
-    back = np.linalg.inv(first[shared[0]])
-    return {system: first[system] @ back for system in shared}, [own[shared[0]] for own in frames.values()]
+    return Source(where, [section], {NAMES: genes}, sum((part.dropped for part in parts), Counter()), frames, names)
 
 
 def _describe(points: Any, where: str, matrix: Matrix | None, reading: Reading) -> _Element:
@@ -92,13 +80,14 @@ def _describe(points: Any, where: str, matrix: Matrix | None, reading: Reading) 
         raise ValueError(
             f"{where} has no feature key and no column 'gene'; its columns are {examples(points.columns, 20)}."
         )
-    count = next((name for name in points.columns if str(name).lower() in _COUNT_COLUMNS), None)
-    sections = section_column(points.columns, reading.section_key, where)
+    roles = (columns.COUNT, QUALITY_COLUMN, IS_GENE_COLUMN)
+    others = {role: found[0] for role in roles if (found := column_for(role, list(points.columns)))}
+    sections = section_columns(points.columns, reading.section_key, where)
     if reading.section is not None and not sections:
         raise ValueError(
             f"section={reading.section!r} was given, but {where} has no column of sections. Pass section_key=."
         )
-    return _Element(where, gene, count, sections, matrix)
+    return _Element(where, gene, others, sections, matrix)
 
 
 def _concatenate(frames: list[pd.DataFrame]) -> pd.DataFrame:
@@ -122,25 +111,25 @@ def _sort_rows(element: _Element, reading: Reading, frame: pd.DataFrame, codes: 
     if element.matrix is not None:
         # Fitted transformations carry rounding noise, which must not decide between two spots.
         x, y = np.round(apply(element.matrix, x, y), 6)
-    counts = (
-        np.ones(len(x), np.float32)
-        if element.counts is None
-        else _numbers(frame, element.counts, element.where, np.float32, 0)
-    )
-
-    unfit, sections = {}, set()
+    counts = np.ones(len(x), np.float32)
+    if columns.COUNT in element.others:
+        counts = _numbers(frame, element.others[columns.COUNT], element.where, np.float32, 0)
+    elsewhere, sections = None, set()
     for column in element.sections:
-        labels = pd.Categorical(frame[column])
-        values = labels.categories.astype(str)
-        if reading.section is not None and column == element.sections[0]:
-            unfit[columns.OTHER_SECTION] = ~np.append(values == str(reading.section), False)[labels.codes]
-        rows = ~unfit[columns.OTHER_SECTION] if unfit else slice(None)
-        sections |= {(column, values[code]) for code in pd.unique(labels.codes[rows]) if code >= 0}
-    if IS_GENE_COLUMN in frame:
-        unfit[columns.CONTROL] = ~frame[IS_GENE_COLUMN].to_numpy(bool, na_value=False)
-    if QUALITY_COLUMN in frame and reading.min_quality:
-        unfit[columns.LOW_QUALITY] = ~(frame[QUALITY_COLUMN].to_numpy(float, na_value=np.nan) >= reading.min_quality)
-    return sort_part(x, y, codes, counts, names, unfit, reading.folder)._replace(sections=frozenset(sections))
+        labels = as_labels(frame[column])
+        if reading.section is not None and elsewhere is None:
+            elsewhere = labels != label_text(reading.section)
+        present = pd.unique(labels.codes if elsewhere is None else labels.codes[~elsewhere])
+        sections |= {(column, labels.categories[code]) for code in present if code >= 0}
+    rules = {
+        rule: pa.array(frame[element.others[role]], from_pandas=True)
+        for rule, role in (("is_gene", IS_GENE_COLUMN), ("quality", QUALITY_COLUMN))
+        if role in element.others
+    }
+    part = sort_part(
+        x, y, codes, counts, names, reading.folder, elsewhere=elsewhere, min_quality=reading.min_quality, **rules
+    )
+    return part._replace(sections=frozenset(sections))
 
 
 def _numbers(frame: pd.DataFrame, column: str, where: str, dtype: type, least: float | None = None) -> np.ndarray:

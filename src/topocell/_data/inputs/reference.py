@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
 from ..._checks import check_key, examples
+from ..._colors import UNASSIGNED
 from ..._log import logger
 from ..._parallel import thread_map
 from ..._spots.profiles import sum_cells
-from ..spots.keys import UNASSIGNED
+from ..columns import label_text
 from .genes import NAMES, Identifiers, as_text, identifiers_of
 from .matrices import Counts, find_counts
 
@@ -105,8 +106,7 @@ def _from_profiles(profiles: pd.DataFrame) -> Reference:
 
 
 def _type_names(labels: pd.Index, where: str) -> list[str]:
-    # Integer labels turn into floats as soon as one is missing.
-    names = [str(int(label) if isinstance(label, float) and label.is_integer() else label) for label in labels]
+    names = [label_text(label) for label in labels]
     if not 2 <= len(names) <= MAX_TYPES:
         raise ValueError(
             f"There must be 2 to {MAX_TYPES:,} cell types, but {where} has {len(names):,}: {examples(names)}."

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,8 +13,11 @@ from anndata import AnnData
 
 from ..._affine import Frames
 from ..._checks import check_key, examples
-from ..platforms import SECTION_COLUMNS
-from ..spots.keys import SPATIAL, SPOT_ID, Keys
+from ..frames import units_of
+from ..platforms import column_for
+from ..records import SPATIAL, keys_of
+from ..sections import are_fields_of_view
+from ..spots.keys import SPOT_ID, Keys
 from ..transcripts import keys as transcripts
 from .genes import Identifiers
 from .molecules import Section
@@ -23,7 +26,6 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 _BINNED_TABLE = re.compile(r"(?:square_0*(\d+)um|bin(\d+)_table)$")
-_UNITS_OF_READERS = {"xenium": ("µm", 1.0), "merscope": ("µm", 1.0), "cosmx": ("px", None), "visium_hd": ("px", None)}
 
 
 class Reading(NamedTuple):
@@ -47,11 +49,15 @@ class Source:
     dropped: Counter[str]
     frames: Frames
     """Where the element's units lie."""
+    elements: list[str]
+    """The points elements, or the table of a SpatialData, that were read."""
     section_key: str | None = None
     table: AnnData | None = None
     """The table of bins, which takes the results itself."""
     centres: np.ndarray | None = None
     """Its rows' (x, y), if it does not hold them."""
+    units: tuple[str, float | None] = ("", None)
+    """The name of the element's unit, and its length in microns."""
 
     @property
     def genes(self) -> pa.Array:
@@ -62,19 +68,9 @@ class Source:
 def gene_column(points: Any) -> str | None:
     """Return the column of a points element that names the gene."""
     declared = points.attrs.get("spatialdata_attrs", {}).get("feature_key")
-    return next(
-        (name for name in (declared, transcripts.GENE, "feature_name", "target") if name in points.columns), None
+    return (
+        declared if declared in points.columns else next(iter(column_for(transcripts.GENE, list(points.columns))), None)
     )
-
-
-def section_column(columns: Sequence[Any], section_key: str | bool | None, where: str) -> list[str]:
-    """Return the columns that may tell sections apart."""
-    if section_key is None:
-        return [name for name in columns if str(name).lower() in SECTION_COLUMNS]
-    if section_key is False:
-        return []
-    check_key("section_key", section_key, list(columns), where)
-    return [str(section_key)]
 
 
 def choose_elements(
@@ -93,25 +89,15 @@ def choose_elements(
         return names, None
 
     names = [name for name, points in sdata.points.items() if gene_column(points) is not None]
-    own = {Keys(key).counts for table in sdata.tables.values() for key in table.uns}
-    if not own.issuperset(names) or _tables_of_bins(sdata):
-        names = [name for name in names if name not in own]
-    fields_of_view = all(re.fullmatch(r"\d+_points", name) and "fov" in sdata.points[name].columns for name in names)
-    if len(names) > 1 and not fields_of_view:
+    own = tuple(Keys(key).counts for table in sdata.tables.values() for key in keys_of(table, "topact"))
+    if not all(name.startswith(own) for name in names) or _tables_of_bins(sdata):
+        names = [name for name in names if not name.startswith(own)]
+    if len(names) > 1 and not all(are_fields_of_view([name], sdata.points[name].columns) for name in names):
         raise ValueError(
             f"Several points elements hold molecules: {examples(names, 20)}. "
             "Pass points_key= with one of them, or with a list of those that make up one section."
         )
     return (names, None) if names else ([], _choose_table(sdata))
-
-
-def units_of(data: Any, names: list[str]) -> tuple[str, float]:
-    """Return the name and the length in microns of the element's unit, as "" and NaN where no reader recorded them."""
-    attrs = getattr(data, "attrs", {})
-    unit, microns = _UNITS_OF_READERS.get(attrs.get("spatialdata_io_reader", ""), ("", None))
-    if len(names) == 1 and (record := attrs.get(transcripts.ATTRS, {}).get(names[0])):
-        unit, microns = record[transcripts.UNIT], record[transcripts.MICRONS_PER_UNIT]
-    return unit or "", microns or np.nan
 
 
 def _tables_of_bins(sdata: "SpatialData") -> list[str]:
@@ -120,7 +106,9 @@ def _tables_of_bins(sdata: "SpatialData") -> list[str]:
     return finest or [
         name
         for name, table in sdata.tables.items()
-        if (SPATIAL in table.obsm or "array_row" in table.obs) and SPOT_ID not in table.obs
+        if (SPATIAL in table.obsm or "array_row" in table.obs)
+        and SPOT_ID not in table.obs
+        and not keys_of(table, "cells")
     ]
 
 
@@ -141,9 +129,5 @@ def read_source(data: Any, points: list[str], table_key: str | None, reading: Re
     from .bins import read_bins
     from .points import read_points
 
-    if isinstance(data, AnnData):
-        return read_bins(data, None, "adata", reading)
-    if table_key is not None:
-        return read_bins(data.tables[table_key], data, f"tables[{table_key!r}]", reading)
-
-    return read_points(data, points, reading)
+    source = read_points(data, points, reading) if points else read_bins(data, table_key, reading)
+    return replace(source, units=units_of(data, points))

@@ -8,11 +8,14 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from ..._affine import Frames, Matrix, apply
+from ..._affine import Frames, apply, moved
 from ..._checks import check_key, examples
 from ..._parallel import progress
 from ..._spots.grid import Box
-from ..spots.keys import SPATIAL
+from ..columns import as_labels
+from ..frames import between, finest, frames_of, placed, positions
+from ..objects import LINK, linked_elements
+from ..records import table_name
 
 TILE = 1024
 TRUE_CELLS = "true_cells"  # the raster of `datasets.synthetic_tissue`
@@ -29,16 +32,8 @@ class Truth(NamedTuple):
 
 def numbered_types(column: Any) -> tuple[list[str], NDArray[np.int32]]:
     """Return the names in a column, and each row's number from 1, or 0 if it is missing."""
-    labels = pd.Categorical(column)
-    # Integer labels turn into floats as soon as one is missing.
-    names = [str(int(name) if isinstance(name, float) and name.is_integer() else name) for name in labels.categories]
-    return names, labels.codes.astype(np.int32) + 1
-
-
-def pixels_of(positions: NDArray[np.float64], pixel_to_units: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return the rows and columns that hold positions. One on a border belongs to the later pixel."""
-    columns, rows = apply(np.linalg.inv(pixel_to_units), positions[:, 0], positions[:, 1])
-    return np.floor(rows + 1e-7).astype(np.int64), np.floor(columns + 1e-7).astype(np.int64)
+    labels = as_labels(column)
+    return list(labels.categories), labels.codes.astype(np.int32) + 1
 
 
 def read_truth(data: Any, truth: Any, truth_key: str, frames: Callable[[], Frames]) -> Truth:
@@ -49,7 +44,7 @@ def read_truth(data: Any, truth: Any, truth_key: str, frames: Callable[[], Frame
             raise KeyError(f"truth needs the columns x and y, but has: {examples(truth.columns, 20)}.")
         return _points(truth[[columns["x"], columns["y"]]], truth, truth_key, "truth")
     if isinstance(truth, AnnData):
-        return _centroids(truth, truth_key, "truth")
+        return _points(positions(truth, "truth", finite=False), truth.obs, truth_key, "truth.obs")
     if truth is not None and not isinstance(truth, str):
         raise TypeError(f"truth must be a name, a DataFrame or an AnnData, got {type(truth).__name__}.")
 
@@ -58,13 +53,10 @@ def read_truth(data: Any, truth: Any, truth_key: str, frames: Callable[[], Frame
     if name in labels:
         return _raster(data, name, truth_key, frames())
     if name in tables:
-        from ..frames import between, table_frames
-
-        points, own = _centroids(tables[name], truth_key, f"tables[{name!r}]"), table_frames(data, tables[name])
-        matrix = np.eye(3) if own is None else between(own, frames(), f"tables[{name!r}]")
-        return points._replace(
-            batches=lambda: ((np.column_stack(apply(matrix, *xy.T)), types) for xy, types in points.batches())
-        )
+        where = table_name(name)
+        xy, own = placed(data, tables[name], positions(tables[name], where, finite=False))
+        xy = xy if own is None else moved(between(own, frames(), where), xy)
+        return _points(xy, tables[name].obs, truth_key, f"{where}.obs")
     raise KeyError(
         f"There is no ground truth called {name!r}. Pass truth= with a labels element or table "
         f"({examples([*labels, *tables], 20) or 'there are none'}), an obs column beside the labels, "
@@ -72,29 +64,18 @@ def read_truth(data: Any, truth: Any, truth_key: str, frames: Callable[[], Frame
     )
 
 
-def _centroids(table: AnnData, truth_key: str, where: str) -> Truth:
-    if SPATIAL not in table.obsm:
-        raise KeyError(f"{where} has no positions in obsm[{SPATIAL!r}].")
-    return _points(np.asarray(table.obsm[SPATIAL])[:, :2], table.obs, truth_key, f"{where}.obs")
-
-
-def _points(positions: Any, rows: pd.DataFrame, truth_key: str, where: str) -> Truth:
+def _points(places: Any, rows: pd.DataFrame, truth_key: str, where: str) -> Truth:
     check_key("truth_key", truth_key, list(rows.columns), where)
     names, types = numbered_types(rows[truth_key])
-    xy = pd.DataFrame(positions).apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)[types > 0]
+    xy = pd.DataFrame(places).apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)[types > 0]
     if missing := int((~np.isfinite(xy).all(axis=1)).sum()):
         raise ValueError(f"{missing:,} rows of {where} have a type, but a position that is missing or not a number.")
     return Truth(names, lambda: iter([(xy, types[types > 0])]))
 
 
 def _raster(sdata: Any, name: str, truth_key: str, frames: Frames) -> Truth:
-    from spatialdata import get_pyramid_levels
-    from xarray import DataArray
-
-    from ..frames import between, frames_of
-
     element = sdata.labels[name]
-    raster: Any = element if isinstance(element, DataArray) else get_pyramid_levels(element, n=0)
+    raster = finest(element)
     if raster.ndim != 2:
         raise ValueError(f"labels[{name!r}] has the axes {raster.dims}, but the truth must be two-dimensional.")
     ids, column = _annotation(sdata, name, truth_key)
@@ -115,11 +96,11 @@ def _raster(sdata: Any, name: str, truth_key: str, frames: Frames) -> Truth:
 def _annotation(sdata: Any, name: str, truth_key: str) -> tuple[pd.Index, pd.Series]:
     """Return the ids of a labels element, and their types in the one table that gives them."""
     found = {}
-    for table_name, table in sdata.tables.items():
-        link = table.uns.get("spatialdata_attrs", {})
-        if name in np.atleast_1d(link.get("region", "")) and truth_key in table.obs:
+    for owner, table in sdata.tables.items():
+        link = table.uns.get(LINK, {})
+        if name in linked_elements(table) and truth_key in table.obs:
             rows = table.obs[table.obs[link["region_key"]] == name]
-            found[table_name] = pd.Index(rows[link["instance_key"]].to_numpy(np.int64)), rows[truth_key]
+            found[owner] = pd.Index(rows[link["instance_key"]].to_numpy(np.int64)), rows[truth_key]
     if not found:
         raise KeyError(f"No table that annotates labels[{name!r}] has the column truth_key={truth_key!r}.")
     if len(found) > 1:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..columns import plain_columns, storable, unique_names
 from . import keys
 
 
@@ -38,16 +39,16 @@ def describe(
     if shapes is not None:
         put(keys.REGION, shapes.index.to_flat_index().array[shape_of], "shape")
         parts.append(shapes.index[shape_of])
-        for name in shapes.columns[shapes.dtypes != "geometry"]:
+        for name in plain_columns(shapes):
             put(name, shapes[name].array[shape_of], "shape")
     for name in obs.columns:
         if name == groupby:
             continue
         values = obs[name].array
-        if (rows := _constant_rows(values, group_rows)) is not None:
+        if (rows := constant_rows(values, group_rows)) is not None:
             rows = rows[group_of]
-        elif (rows := _constant_rows(values, pools)) is None:
-            rows = _constant_rows(values, members)
+        elif (rows := constant_rows(values, pools)) is None:
+            rows = constant_rows(values, members)
         if rows is not None:
             put(name, values.take(rows, allow_fill=True), "obs")
     columns[keys.N_POINTS] = np.array([len(rows) for rows in members])
@@ -55,7 +56,7 @@ def describe(
     return pd.DataFrame(columns, index=unique_names(names), copy=False)
 
 
-def _constant_rows(values: Any, row_sets: Sequence[np.ndarray]) -> np.ndarray | None:
+def constant_rows(values: Any, row_sets: Sequence[np.ndarray]) -> np.ndarray | None:
     """Return a row of each set (-1 if it is empty) if the values are constant within every set."""
     rows = np.concatenate(row_sets)
     sizes = np.array([len(members) for members in row_sets])
@@ -67,19 +68,3 @@ def _constant_rows(values: Any, row_sets: Sequence[np.ndarray]) -> np.ndarray | 
     starts = np.minimum(np.cumsum(sizes) - sizes, len(rows) - 1)
     codes = pd.factorize(storable(values.take(rows)))[0]
     return np.where(sizes > 0, rows[starts], -1) if (codes == np.repeat(codes[starts], sizes)).all() else None
-
-
-def storable(values: Any) -> Any:
-    """Keep numbers, and turn anything else into categories of text, which h5ad and zarr can hold."""
-    if isinstance(values, pd.Categorical):
-        return values if values.categories.dtype.kind in "iufb" else values.rename_categories(str)
-    if values.dtype.kind in "iufb":
-        return values.to_numpy(float, na_value=np.nan) if pd.isna(values).any() else np.asarray(values)
-    return pd.Categorical(pd.Series(values, dtype=object).map(str, na_action="ignore"))
-
-
-def unique_names(names: Sequence[str]) -> pd.Index:
-    """Return the names as an index, numbered if any occurs twice."""
-    if len(set(names)) < len(names):
-        names = [f"{name}_{position}" for position, name in enumerate(names)]
-    return pd.Index(names, dtype=object)

@@ -1,18 +1,15 @@
 """What ``tl.mph_landscape`` and its statistics store in ``uns``."""
 
-FORMAT_VERSION = 1
 DEFAULT_KEY = "mph_landscape"
 
-# Entries of uns[key]
-VERSION = "format_version"
 LANDSCAPES = "landscapes"
 CODENSITY = "codensity"
 RADIUS = "radius"
 CLOUDS = "clouds"
-PARAMS = "params"
 POINTS = "points"
 OUTLINES = "outlines"
 TEST = "test"
+MADE_COLUMNS = "made_columns"  # those of the clouds that the user did not add
 
 # Columns of uns[key]["clouds"]
 N_POINTS = "n_points"

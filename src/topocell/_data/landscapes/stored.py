@@ -1,23 +1,30 @@
-"""Finding and reading a stored collection of landscapes."""
+"""Storing, finding and reading a collection of landscapes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import NDArray
 
-from ..._checks import check_integer, check_key, examples
+from ..._checks import check_integer, check_key, check_key_added, examples
 from ..._log import logger
 from ..._topology.grid import Grid
+from ..columns import as_labels, names_of
+from ..objects import install, with_own_columns
+from ..records import DERIVED_FROM, PARAMS, VERSION, OutOfDateError, Record, digest, find, make_record, record_in
+from ..samples import sample_column, sample_means
 from . import keys
+from .source import compare_with_source, for_clouds
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 Data: TypeAlias = "AnnData | SpatialData"
+_ENTRIES = keys.LANDSCAPES, keys.CODENSITY, keys.RADIUS, keys.CLOUDS, PARAMS, keys.POINTS, keys.OUTLINES, keys.TEST
 
 
 @dataclass(frozen=True)
@@ -31,20 +38,28 @@ class Collection:
     params: dict[str, Any]
     points: np.ndarray  # (x, y, value) of each cloud in turn
     outlines: np.ndarray  # each cloud's region as WKT, or ""
+    derived_from: Mapping[str, Any]
     test: Mapping[str, Any] | None = None
 
-    def to_uns(self) -> dict[str, Any]:
-        """Return the stored form."""
-        return {
-            keys.VERSION: keys.FORMAT_VERSION,
-            keys.LANDSCAPES: self.landscapes,
-            keys.CODENSITY: self.codensity,
-            keys.RADIUS: self.radius,
-            keys.CLOUDS: self.clouds,
-            keys.PARAMS: self.params,
-            keys.POINTS: self.points,
-            keys.OUTLINES: self.outlines,
-        } | ({} if self.test is None else {keys.TEST: self.test})
+    @property
+    def id(self) -> str:
+        """A name that changes with whatever decides the landscapes."""
+        options = [self.params.get(name) for name in ("n_neighbors", "max_edge", "degree", "n_landscapes")]
+        return digest(self.codensity, self.radius, self.points, options)
+
+    def take(self, kept: NDArray[np.bool_]) -> "Collection":
+        """Return some of the clouds, without a test."""
+        points = self.points[np.repeat(kept, self.clouds[keys.N_POINTS])]
+        source = for_clouds(self.derived_from, kept)
+        return replace(
+            self,
+            landscapes=self.landscapes[kept],
+            clouds=self.clouds[kept],
+            points=points,
+            outlines=self.outlines[kept],
+            derived_from=source,
+            test=None,
+        )
 
     @property
     def grid(self) -> Grid:
@@ -96,34 +111,33 @@ class Collection:
         if groupby is None:
             return pd.Categorical(["all"] * len(self.clouds))
         check_key("groupby", groupby, self.clouds.columns, "the clouds' columns")
-        labels = pd.Categorical(self.clouds[groupby]).remove_unused_categories().rename_categories(str)
+        labels = as_labels(self.clouds[groupby]).remove_unused_categories()
         if missing := int(labels.isna().sum()):
             logger.info(f"Left out {missing} clouds that have no {groupby!r}.")
         if groups is None:
             return labels
-        chosen = [groups] if isinstance(groups, str) else [str(group) for group in groups]
+        chosen = names_of(groups)
         for group in chosen:
             check_key("groups", group, labels.categories, f"clouds[{groupby!r}]")
-        return labels.set_categories(list(dict.fromkeys(chosen)))
+        return labels.set_categories(chosen)
 
-    def units(self, values: np.ndarray, labels: pd.Categorical, sample_key: str | None) -> "Units":
+    def units(self, values: np.ndarray, labels: pd.Categorical, groupby: str | None, sample_key: Any) -> "Units":
         """Average `values`, which has a row for each cloud, over each sample's clouds of each group."""
+        sample_key = sample_column(self.clouds, groupby, sample_key, "the clouds' columns")
         if sample_key is None and self.params.get("n_repeats"):
             sample_key = keys.SOURCE  # subsamples of one cloud are not replicates
-        samples = np.arange(len(values))
-        if sample_key is not None:
-            check_key("sample_key", sample_key, self.clouds.columns, "the clouds' columns")
-            samples = pd.factorize(self.clouds[sample_key])[0]
+        samples = np.arange(len(values)) if sample_key is None else pd.factorize(self.clouds[sample_key])[0]
         rows = np.flatnonzero(labels.codes >= 0)
         if not len(rows):
             raise ValueError("No cloud belongs to any group.")
         if (samples[rows] < 0).any():
             lacking = examples(self.clouds.index[rows][samples[rows] < 0])
             raise ValueError(f"The clouds {lacking} have no value of sample_key={sample_key!r}.")
-        members = pd.Series(rows).groupby([samples[rows], labels.codes[rows]]).indices
-        means = np.array([values[rows[member]].mean(axis=0) for member in members.values()])
-        samples, groups = np.array(list(members)).T
-        return Units(means, groups, samples, sample_key)
+        if sample_key is None:
+            return Units(values[rows], labels.codes[rows].astype(int), rows, None)
+        means = sample_means(values[rows], samples[rows] * len(labels.categories) + labels.codes[rows])
+        samples, groups = np.divmod(means.index.to_numpy(), len(labels.categories))
+        return Units(means.to_numpy().reshape(-1, *values.shape[1:]), groups, samples, sample_key)
 
 
 @dataclass(frozen=True)
@@ -140,56 +154,62 @@ class Units:
         return np.array([self.values[self.groups == group].mean(axis=0) for group in range(self.groups.max() + 1)])
 
 
-def tables_of(data: Data) -> Mapping[str, AnnData]:
-    """Return the tables of a SpatialData, and refuse anything else."""
-    if not hasattr(data, "tables"):
-        raise TypeError(f"data must be an AnnData or a SpatialData, got {type(data).__name__}.")
-    return data.tables
-
-
 def holder(data: Data, key: str, table_key: str | None) -> tuple[str | None, AnnData]:
     """Return the name of the table whose ``uns`` has the result `key`, and the table."""
-    if isinstance(data, AnnData):
-        found: dict[str | None, AnnData] = {None: data} if key in data.uns else {}
-    else:
-        tables = tables_of(data)
-        if table_key is not None:
-            check_key("table_key", table_key, list(tables), "sdata.tables")
-        found = {name: table for name, table in tables.items() if key in table.uns and table_key in (None, name)}
-    if not found:
-        raise KeyError(f"There are no landscapes in uns[{key!r}]. Run tl.mph_landscape first, or pass its key=.")
-    if len(found) > 1:
+    if len(found := find(data, key, keys.DEFAULT_KEY, table_key=table_key)) > 1:
         raise ValueError(f"The tables {examples(found)} all have uns[{key!r}]. Choose one with table_key=.")
     return next(iter(found.items()))
 
 
-def load(data: Data, key: str, table_key: str | None) -> Collection:
-    """Read the collection that is stored under `key`."""
-    stored = holder(data, key, table_key)[1].uns[key]
-    if not isinstance(stored, Mapping) or keys.LANDSCAPES not in stored:
-        raise ValueError(f"uns[{key!r}] is not a result of tl.mph_landscape.")
-    if stored[keys.VERSION] > keys.FORMAT_VERSION:
-        raise ValueError(f"uns[{key!r}] has format {stored[keys.VERSION]}, from a later topocell. Please upgrade.")
+def _read(table: AnnData, key: str) -> Collection:
+    stored = record_in(table, key, keys.DEFAULT_KEY)
     if len(stored[keys.CLOUDS]) != len(stored[keys.LANDSCAPES]):
         raise ValueError(
             f"uns[{key!r}] has {len(stored[keys.LANDSCAPES])} landscapes but {len(stored[keys.CLOUDS])} rows of "
             "clouds. Add columns to that table freely, but keep its rows."
         )
-    return Collection(
-        stored[keys.LANDSCAPES],
-        stored[keys.CODENSITY],
-        stored[keys.RADIUS],
-        stored[keys.CLOUDS],
-        dict(stored[keys.PARAMS]),
-        stored[keys.POINTS],
-        np.asarray(stored[keys.OUTLINES], dtype=object),
-        stored.get(keys.TEST),
-    )
+    stored[keys.OUTLINES] = np.asarray(stored[keys.OUTLINES], object)
+    source = stored[DERIVED_FROM] or ({"format": 1} if stored[VERSION] == 1 else {})
+    entries: Record = {name: stored.get(name) for name in _ENTRIES}
+    return Collection(**entries, derived_from=source)
 
 
-def load_observed(data: Data, key: str, table_key: str | None) -> Collection:
-    """Read a collection whose landscapes are those of its points."""
-    stored = load(data, key, table_key)
-    if stored.params.get("null"):
+def load(data: Data, key: str, table_key: str | None, *, observed: bool = False) -> Collection:
+    """Read the collection `key`, brought up to date with its table. With `observed`, refuse a null model."""
+    name, table = holder(data, key, table_key)
+    stored = _read(table, key)
+    if observed and stored.params.get("null"):
         raise ValueError(f"uns[{key!r}] is a null model. Pass the key= of the observed landscapes.")
+    kept, columns = compare_with_source(data, name, key, stored.params, stored.derived_from, stored.points)
+    if kept is not None:
+        stored = stored.take(kept)
+    if columns:
+        clouds = stored.clouds.assign(**columns).drop(
+            columns=[name for name, values in columns.items() if values is None]
+        )
+        tested = stored.test and {stored.test[PARAMS].get(name) for name in ("groupby", "sample_key")}
+        stored = replace(stored, clouds=clouds, test=None if tested and tested & columns.keys() else stored.test)
+    origin = stored.derived_from.get("observed", {}).get("key", key)
+    if origin != key and record_in(table, origin, keys.DEFAULT_KEY) and load(data, origin, name).id != stored.id:
+        raise OutOfDateError(f"uns[{key!r}]", f"the landscapes {origin!r} have changed since", "tl.landscape_null")
     return stored
+
+
+def store(
+    data: Any, key: str, collection: Collection, *, table_key: str | None = None, copy: bool = False
+) -> "Data | None":
+    """Put a collection in ``uns[key]``. The columns that the user gave an earlier one's clouds stay."""
+    check_key_added(key)
+    table_key = table_key or collection.params.get("table_key")
+    old = record_in(data if isinstance(data, AnnData) else data.tables[table_key], key, keys.DEFAULT_KEY)
+    clouds, made = collection.clouds, list(collection.clouds.columns)
+    if keys.MADE_COLUMNS in old:
+        own = old[keys.CLOUDS].drop(columns=old[keys.MADE_COLUMNS], errors="ignore")
+        made = [name for name in made if name not in own or collection.test is None]
+        if (own := own.drop(columns=clouds.columns, errors="ignore")).size:
+            clouds = with_own_columns(own, clouds, own.index.get_indexer(clouds.index), f"uns[{key!r}]['clouds']")
+    entries = {name: getattr(collection, name) for name in _ENTRIES}
+    entries |= {keys.CLOUDS: clouds, keys.MADE_COLUMNS: np.array(made, object)}
+    entries = {name: value for name, value in entries.items() if value is not None}
+    record = make_record(keys.DEFAULT_KEY, entries.pop(PARAMS), collection.derived_from, **entries)
+    return install(data, copy=copy, table_key=table_key, uns={key: record})

@@ -1,8 +1,7 @@
 """The SpatialData elements of a result, and putting them in place all at once."""
 
 import uuid
-from collections.abc import Callable
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -10,16 +9,17 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike, NDArray
-from spatialdata import SpatialData
-from spatialdata._core.validation import check_valid_name
-from spatialdata.models import Labels2DModel
 
 from ..._affine import Frames
+from ..._colors import NO_LABEL, palette
 from ..._spots.grid import Box, paste
+from ..._spots.labelling import Labels
 from ..frames import transformations
+from ..objects import REGION, check_free, install, keep_own_entries, link, own_entries, own_entries_lost
+from ..records import KIND, PARAMS, SPATIAL, Record, make_record, record_in, table_name
 from . import keys as names
+from .fields import label_columns
 from .keys import Keys
-from .tables import link, result_uns
 
 _CHUNK = 2048
 _MOST_CHUNKS_A_SIDE = 64
@@ -49,6 +49,8 @@ def lazy_raster(pieces: list[tuple[Box, NDArray]], extent: Box, dtype: DTypeLike
 
 def labels_element(raster: da.Array, frames: Frames, *, many_ids: bool = False) -> Any:
     """Return a labels element. SpatialData lists the ids of a single-scale one when writing, which is slow for many."""
+    from spatialdata.models import Labels2DModel
+
     scales = [2] if many_ids and min(raster.shape) >= 2 else None
     chunks = raster.chunksize if scales else None
     return Labels2DModel.parse(
@@ -56,57 +58,62 @@ def labels_element(raster: da.Array, frames: Frames, *, many_ids: bool = False) 
     )
 
 
+def result_uns(keys: Keys, record: Record, labels: Sequence[str]) -> dict[str, Any]:
+    """Return the `uns` entries of a result."""
+    return {keys.label: record, keys.colors: np.array([*palette(len(labels)), NO_LABEL], object)}
+
+
 def types_table(
-    keys: Keys, record: dict[str, Any], n_spots: NDArray[np.integer], var: pd.DataFrame | None = None
+    keys: Keys, record: Record, labels: Sequence[str], n_spots: NDArray[np.integer], var: pd.DataFrame | None = None
 ) -> AnnData:
-    """Return the table that names the values of the raster of types."""
-    cell_types = list(record[names.CELL_TYPES])
-    obs = pd.DataFrame(
-        {
-            keys.label: pd.Categorical(cell_types, [*cell_types, names.UNASSIGNED]),
-            names.TYPE_ID: np.arange(1, len(cell_types) + 1),
-            names.N_SPOTS: n_spots[: len(cell_types)],
-        },
-        index=[str(number + 1) for number in range(len(cell_types))],
-    )
-    table = AnnData(obs=obs, var=var, uns=result_uns(keys, deepcopy(record)))
+    """Return the table that names the values of the raster of labels.
+
+    Beside a table of spots it only points there, since zarr spends several files on each value of a record, and lists
+    only the labels that occur, since older spatialdata-plot fails on a row without pixels.
+    """
+    ids = np.arange(1, len(labels) + 1)
+    columns = {keys.label: pd.Categorical(labels, [*labels, names.UNASSIGNED]), names.TYPE_ID: ids}
+    obs = pd.DataFrame(columns | {names.N_SPOTS: n_spots[: len(labels)]}, index=ids.astype(str))
+    if record[names.LAYOUT] != names.STORE:
+        home = record[PARAMS].get("table_key") if record[names.LAYOUT] == names.BINS else keys.label
+        record = make_record(record[KIND], {"table_key": home}, layout=names.POINTER)
+        obs = obs[obs[names.N_SPOTS] > 0].copy() if obs[names.N_SPOTS].any() else obs
+    table = AnnData(obs=obs, var=var, uns=result_uns(keys, record, labels))
     link(table, keys.raster, names.TYPE_ID)
     return table
 
 
-def present_types(keys: Keys, record: dict[str, Any], n_spots: NDArray[np.integer]) -> AnnData:
-    """Return the table of the types that are on the raster. Older spatialdata-plot fails on a row without pixels."""
-    table = types_table(keys, record, n_spots)
-    present = table.obs[table.obs[names.N_SPOTS] > 0]
-    return AnnData(obs=present.copy(), uns=table.uns) if len(present) else table
+def keep_own_type_entries(sdata: Any, keys: Keys, table: AnnData) -> AnnData:
+    """Give a new table of types the columns, by name, and the results that were added to the one that it replaces."""
+    if (old := sdata.tables.get(keys.types)) is not None and keys.label in old.obs:
+        own = old.obs.set_index(old.obs[keys.label].astype(str)).drop(columns=table.obs.columns, errors="ignore")
+        own = own[~own.index.duplicated()].reindex(table.obs[keys.label].astype(str))
+        table.obs = table.obs.assign(**{name: own[name].array for name in own})
+        table.uns.update({name: entry for name, entry in old.uns.items() if name not in table.uns})
+    return table
 
 
-def check_names(sdata: SpatialData, keys: Keys, sources: list[str]) -> None:
+def check_names(sdata: Any, keys: Keys, inputs: list[str]) -> None:
     """Refuse a key whose elements would replace anything but an earlier result."""
-    check_valid_name(keys.label)
-    earlier = any(keys.label in sdata.tables[name].uns for name in (keys.label, keys.types) if name in sdata.tables)
-    wanted = {name.lower(): name for name in keys.elements()}
-    for kind, name, _ in sdata.gen_elements():
-        if name.lower() in wanted and not (earlier and keys.elements().get(name) == kind and name not in sources):
-            raise ValueError(f"key_added={keys.label!r} would replace {kind}[{name!r}]. Choose another key_added.")
+    holders = [name for name, table in sdata.tables.items() if record_in(table, keys.label, *names.KINDS)]
+    check_free(sdata, keys.elements(), earlier=bool(holders), inputs=[*inputs, *set(sdata.tables).difference(holders)])
 
 
-def replace_result(
-    sdata: SpatialData, keys: Keys, elements: dict[str, Any], then: Callable[[], None] = lambda: None
-) -> None:
-    """Swap an earlier result's elements for new ones, and swap them back if anything fails."""
-    kinds = keys.elements()
+def check_droppable(sdata: Any, keys: Keys) -> None:
+    """Refuse to remove a table of spots that the user has added to."""
+    ours = [*label_columns(keys, [], Labels.blank(0, 0)), keys.confidence, names.SPOT_ID, REGION, SPATIAL]
+    if keys.table in sdata.tables and (own := own_entries(sdata.tables[keys.table], ours)):
+        raise own_entries_lost(table_name(keys.table), [f"{slot}[{name!r}]" for slot, name in own])
 
-    def install(new: dict[str, Any]) -> None:
-        for name, kind in kinds.items():
-            getattr(sdata, kind).pop(name, None)
-        for name in sorted(new, key=lambda name: kinds[name] == "tables"):
-            getattr(sdata, kinds[name])[name] = new[name]
 
-    earlier = {name: getattr(sdata, kind)[name] for name, kind in kinds.items() if name in getattr(sdata, kind)}
-    try:
-        install(elements)
-        then()
-    except BaseException:
-        install(earlier)
-        raise
+def replace_result(sdata: Any, keys: Keys, elements: Mapping[str, Any], **options: Any) -> Any:
+    """Swap an earlier result's elements for new ones, which keep what the user added. `options` go to `install`."""
+    if (new := elements.get(keys.table)) is None:
+        check_droppable(sdata, keys)
+    elif (old := sdata.tables.get(keys.table)) is not None and SPATIAL in old.obsm:
+        keep_own_entries(old, new, (old.obsm[SPATIAL], new.obsm[SPATIAL]), (), table_name(keys.table))
+    if keys.types in elements:
+        keep_own_type_entries(sdata, keys, elements[keys.types])
+    for name, kind in keys.elements().items():
+        options.setdefault(kind, {})[name] = elements.get(name)
+    return install(sdata, **options)

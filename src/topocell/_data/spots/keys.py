@@ -1,121 +1,65 @@
 """Where TopACT keeps its results."""
 
-from typing import NamedTuple
+from ..._colors import UNASSIGNED as UNASSIGNED
 
-FORMAT_VERSION = 1
-CLASSIFIER_FORMAT_VERSION = 1
-DEFAULT = "topact"
-UNASSIGNED = "unassigned"
+DEFAULT, FIXED_BINS = KINDS = "topact", "fixed_bins"
 
-# The record, ``uns[key]`` of the table of spots and of the table of types.
-VERSION = "format_version"
-CELL_TYPES = "cell_types"
+# The record, ``uns[key]``.
+LAYOUT = "layout"
+SPOTS, BINS, STORE = "spots", "bins", "store"
+POINTER = "pointer"  # the table of types beside a table of spots or bins, which has the whole record
+ID = "id"  # differs between runs whose results differ
+LABELS = "labels"  # the names that label and candidate numbers refer to
+CELL_TYPES = "cell_types"  # the axis of the confidence matrices, with which the labels begin
 RADII = "radii"
-PARAMS = "params"
 GENES = "genes"
 SLIDE = "slide"
 UNKNOWN = "unknown"
 SECTIONS = "sections"
-FINGERPRINT = "fingerprint"  # of a store only
 GRID = "grid"
+
 # In the grid.
 SPOT_SIZE = "spot_size"
 ORIGIN = "origin"
 SHAPE = "shape"
 PIXEL_TO_UNITS = "pixel_to_units"
+N_ROWS = "n_rows"
 MICRONS_PER_UNIT = "microns_per_unit"
 UNIT = "unit"
 
-# The columns that link a table to its raster.
-REGION = "region"
+# Columns of the tables.
 SPOT_ID = "spot_id"
 TYPE_ID = "type_id"
 N_SPOTS = "n_spots"
-# Whether a gene was used, in the table of spots.
 SHARED = "in_reference"
-SPATIAL = "spatial"
-
-DETAILS = ("candidate", "score", "radius", "unknown")
-"""The channels of a store's image of details. The candidate is 1 + its number, and 0 outside the tissue."""
 
 
-class Keys(NamedTuple):
-    """The names that follow from `key_added`, which also names the label, the record and the table of spots."""
+class Keys:
+    """The names that follow from `key_added`. Concatenating SpatialData objects gives each element a `suffix`."""
 
-    label: str
+    def __init__(self, key: str, suffix: str = "") -> None:
+        self.label, self.suffix = key, suffix  # the column of labels, and the record
+        self.candidate, self.score, self.radius, self.group = map(
+            self.column, ("candidate", "score", "radius", "unknown")
+        )
+        self.unknown, self.confidence, self.colors = f"{key}_unknown", f"{key}_confidence", f"{key}_colors"
 
-    @property
-    def candidate(self) -> str:
-        """The `obs` column of the most likely type."""
-        return f"{self.label}_candidate"
+        self.number = f"{key}_type_id"  # the label as its raster has it, which renaming leaves alone
 
-    @property
-    def score(self) -> str:
-        """The `obs` column of the candidate's confidence."""
-        return f"{self.label}_score"
+        self.table = key + suffix
+        self.spots = f"{key}_spots{suffix}"  # the raster of spot ids
+        self.raster = f"{key}_labels{suffix}"  # the raster of labels
+        self.types = f"{key}_types{suffix}"  # the table that annotates it
+        # A store has these in place of the table of spots and their ids.
+        self.details, self.planes, self.counts = (
+            f"{key}_{name}{suffix}" for name in ("details", "confidence", "counts")
+        )
 
-    @property
-    def radius(self) -> str:
-        """The `obs` column of the deciding radius."""
-        return f"{self.label}_radius"
-
-    @property
-    def unknown(self) -> str:
-        """The `obs` column that flags spots which fit no type."""
-        return f"{self.label}_unknown"
-
-    @property
-    def group(self) -> str:
-        """The `obs` column of a flagged spot's group."""
-        return f"{self.label}_unknown_group"
-
-    @property
-    def confidence(self) -> str:
-        """The `obsm` entry, or a store's image, of the confidence matrices."""
-        return f"{self.label}_confidence"
-
-    @property
-    def colors(self) -> str:
-        """The `uns` entry of the labels' colours."""
-        return f"{self.label}_colors"
-
-    @property
-    def spots(self) -> str:
-        """The raster of spot ids."""
-        return f"{self.label}_spots"
-
-    @property
-    def raster(self) -> str:
-        """The raster of types."""
-        return f"{self.label}_labels"
-
-    @property
-    def types(self) -> str:
-        """The table that annotates the raster of types."""
-        return f"{self.label}_types"
-
-    @property
-    def details(self) -> str:
-        """A store's image of `DETAILS`."""
-        return f"{self.label}_details"
-
-    @property
-    def counts(self) -> str:
-        """A store's points: each spot's counts."""
-        return f"{self.label}_counts"
+    def column(self, field: str) -> str:
+        """Return the `obs` column of a field of `Labels`."""
+        return {"label": self.label, "unknown": f"{self.label}_unknown_group"}.get(field, f"{self.label}_{field}")
 
     def elements(self) -> dict[str, str]:
         """Return every element that a run may make, with its kind."""
-        return {
-            self.label: "tables",
-            self.types: "tables",
-            self.spots: "labels",
-            self.raster: "labels",
-            self.details: "images",
-            self.confidence: "images",
-            self.counts: "points",
-        }
-
-
-FIXED_BINS = "fixed_bins"
-MODAL = "modal"  # the classifier recorded for bins that take their modal true type
+        tables = {self.table: "tables", self.types: "tables", self.counts: "points"}
+        return tables | {self.spots: "labels", self.raster: "labels", self.details: "images", self.planes: "images"}

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ..._affine import Matrix, apply, length_factor, scaling
+from ..._affine import Matrix, length_factor, scaling
 from ..._log import logger
 from ..._spots.adapt import Adapted
 from ..._spots.grid import Box, Mapper, tiles_touching
 from ..._spots.plan import MAX_SCALE, Model, Plan, Survey, default_radii, make_plan, occupied_squares, survey_slide
 from ..._spots.slide import SQUARE, Slide
-from ..._spots.tiles import TileResult
 from ..._spots.windows import Windows
 from ..inputs.limits import check_extent, check_spots
 from ..inputs.masks import EMPTY_MASK, BinMask, Mask
@@ -60,12 +59,6 @@ class Job:
     def bins(self) -> Slide | None:
         """The rows of a table of bins, on the grid."""
         return _bins(self.section, self.plan.slide)
-
-    def centres(self, tile: TileResult) -> tuple[np.ndarray, np.ndarray]:
-        """Return the x and y of a tile's wanted spots, in the element's units."""
-        box = tile.box
-        x, y = apply(self.spot_to_units, np.arange(box.x0, box.x1), np.arange(box.y0, box.y1)[:, None])
-        return x[tile.wanted], y[tile.wanted]
 
     def tiles(self, size: int) -> list[Box]:
         """Return the tiles that can hold a result."""

@@ -1,17 +1,21 @@
 """The record of a run: what was matched, chosen and found."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
-from ..._affine import Frames, Matrix, preceded, scaling
+from ..._affine import Frames, Matrix, apply, length_factor, preceded, scaling
 from ..._checks import examples
 from ..._log import logger
-from ..inputs.classifier import Classifier
+from ..._spots.grid import Box
+from ..._spots.tiles import TileResult
 from ..inputs.genes import Match
 from ..inputs.source import Source
+from ..records import KIND, PARAMS, SPATIAL, VERSION, Record, digest, make_record, record_in
 from . import keys as names
 from .keys import Keys
 from .planning import Job
@@ -19,27 +23,96 @@ from .planning import Job
 _LISTED_GENES = 30
 
 
+class Grid(NamedTuple):
+    """The spots of one section."""
+
+    extent: Box
+    """Those that its rasters cover."""
+    spot_to_units: Matrix
+    """From a spot's (column, row) to its centre in the element's units."""
+
+    @property
+    def pixel_to_units(self) -> Matrix:
+        """From the rasters, in which pixel i covers [i, i + 1), to the element's units."""
+        return self.spot_to_units @ scaling(1, self.extent.x0 - 0.5, self.extent.y0 - 0.5)
+
+    def centres(self, tile: TileResult) -> tuple[np.ndarray, np.ndarray]:
+        """Return the x and y of a tile's wanted spots, in the element's units."""
+        box = tile.box
+        x, y = apply(self.spot_to_units, np.arange(box.x0, box.x1), np.arange(box.y0, box.y1)[:, None])
+        return x[tile.wanted], y[tile.wanted]
+
+
 @dataclass(frozen=True)
 class Run:
     """Everything that is settled before the tiles are classified."""
 
     source: Source
-    jobs: list[Job]
+    grid: Grid
+    """Of the first section."""
     keys: Keys
-    record: dict[str, Any]
+    record: Record
     var: pd.DataFrame
-    tile_size: int | None
     n_jobs: int
+
+    @property
+    def labels(self) -> list[str]:
+        """The names that the numbers of `Labels` refer to."""
+        return list(self.record[names.LABELS])
 
     @property
     def raster_frames(self) -> Frames:
         """Where the rasters lie."""
-        return preceded(self.source.frames, pixel_to_units(self.jobs[0]))
+        return preceded(self.source.frames, self.grid.pixel_to_units)
 
 
-def pixel_to_units(job: Job) -> Matrix:
-    """Return the map from the rasters, in which pixel i covers [i, i + 1), to the element's units."""
-    return job.spot_to_units @ scaling(1, job.extent.x0 - 0.5, job.extent.y0 - 0.5)
+def spots_record(
+    kind: str,
+    params: Mapping[str, Any],
+    source: Source,
+    grids: Sequence[Grid],
+    *,
+    cell_types: Sequence[str],
+    radii: Sequence[int],
+    labels: Sequence[str] | None = None,
+    **entries: Any,
+) -> Record:
+    """Return ``uns[key]``, but for the layout and id that its writer adds. `labels` begin with the `cell_types`."""
+    places: list[Record] = [
+        {
+            names.ORIGIN: np.array([grid.extent.y0, grid.extent.x0]),
+            names.SHAPE: np.array(grid.extent.shape),
+            names.PIXEL_TO_UNITS: grid.pixel_to_units,
+            names.N_ROWS: section.n_bins,
+        }
+        for grid, section in zip(grids, source.sections, strict=True)
+    ]
+    unit, microns = source.units
+    scale = {names.SPOT_SIZE: float(f"{length_factor(grids[0].spot_to_units):.12g}"), names.UNIT: unit}
+    entries |= {
+        names.CELL_TYPES: np.array(cell_types, object),
+        names.LABELS: np.array(cell_types if labels is None else labels, object),
+        names.RADII: np.array(radii),
+        names.GRID: places[0] | scale | ({names.MICRONS_PER_UNIT: microns} if microns else {}),
+    }
+    if source.section_key is not None:
+        stacked = {field: np.stack([place[field] for place in places]) for field in places[0]}
+        sections = np.array([section.name for section in source.sections], object)
+        entries[names.SECTIONS] = stacked | {"key": source.section_key, "names": sections}
+    molecules = digest(source.genes.to_pylist(), [section.checksum for section in source.sections])
+    return make_record(kind, params, {"molecules": molecules}, **entries)
+
+
+def read_record(table: AnnData | None, key: str) -> Record:
+    """Return a table's record of a run in the present format, or nothing."""
+    record = record_in(table, key, *names.KINDS)
+    if table is not None and record.get(VERSION) == 1:
+        has_rows = SPATIAL in table.obsm and names.GRID in record
+        of_bins = has_rows and record[KIND] == names.DEFAULT and "points_key" not in record[PARAMS]
+        layout = names.BINS if of_bins else names.SPOTS if has_rows else names.POINTER
+        layout = names.STORE if "fingerprint" in record and not has_rows else layout
+        record = {names.LAYOUT: layout, names.LABELS: record[names.CELL_TYPES], names.ID: ""} | record
+    return record
 
 
 def describe_genes(source: Source, match: Match) -> dict[str, Any]:
@@ -65,59 +138,20 @@ def describe_genes(source: Source, match: Match) -> dict[str, Any]:
     }
 
 
-def make_record(
-    source: Source,
-    classifier: Classifier,
-    match: Match,
-    genes: dict[str, Any],
-    jobs: list[Job],
-    units: tuple[str, float],
-    params: dict[str, Any],
-) -> dict[str, Any]:
-    """Return ``uns[key]``. Whatever is measured for each section is an array with one value a section."""
-    plan, spot_size = jobs[0].plan, jobs[0].spot_size
-    grids = [
-        {
-            names.ORIGIN: np.array([job.extent.y0, job.extent.x0]),
-            names.SHAPE: np.array(job.extent.shape),
-            names.PIXEL_TO_UNITS: pixel_to_units(job),
-        }
-        for job in jobs
-    ]
-    chosen = {
-        "classifier": classifier.kind,
-        "spot_size": spot_size,
-        "radii": np.array(plan.windows.radii),
+def describe_slide(jobs: list[Job]) -> dict[str, np.ndarray]:
+    """Return what was measured, with one value a section."""
+    return {
+        "molecules_per_spot": np.array([job.survey.density for job in jobs]),
+        "scale": np.array([job.survey.scale for job in jobs]),
+        "tissue_radius": np.array([job.plan.rule.radius for job in jobs]),
+        "tissue_minimum": np.array([job.plan.rule.minimum for job in jobs]),
+        "ambient": np.array([job.adapted.ambient for job in jobs]),
+        "burstiness": np.array([job.adapted.burstiness for job in jobs]),
     }
-    record: dict[str, Any] = {
-        names.VERSION: names.FORMAT_VERSION,
-        names.CELL_TYPES: np.array(classifier.cell_types, object),
-        names.RADII: np.array(plan.windows.radii),
-        names.GRID: grids[0] | {names.SPOT_SIZE: spot_size, names.UNIT: units[0], names.MICRONS_PER_UNIT: units[1]},
-        names.PARAMS: {name: value for name, value in (params | chosen).items() if value is not None},
-        names.GENES: genes,
-        names.SLIDE: {
-            "molecules_per_spot": np.array([job.survey.density for job in jobs]),
-            "scale": np.array([job.survey.scale for job in jobs]),
-            "tissue_radius": np.array([job.plan.rule.radius for job in jobs]),
-            "tissue_minimum": np.array([job.plan.rule.minimum for job in jobs]),
-            "ambient": np.array([job.adapted.ambient for job in jobs]),
-            "burstiness": np.array([job.adapted.burstiness for job in jobs]),
-        },
-        names.UNKNOWN: _unknown_genes(source, match, jobs),
-    }
-    if np.isnan(units[1]):
-        del record[names.GRID][names.MICRONS_PER_UNIT]
-    if source.section_key is not None:
-        stacked = {field: np.stack([grid[field] for grid in grids]) for field in grids[0]}
-        record[names.SECTIONS] = stacked | {
-            "key": source.section_key,
-            "names": np.array([job.section.name for job in jobs], object),
-        }
-    return record
 
 
-def _unknown_genes(source: Source, match: Match, jobs: list[Job]) -> dict[str, np.ndarray]:
+def describe_unknown(source: Source, match: Match, jobs: list[Job]) -> dict[str, np.ndarray]:
+    """Log and return the genes of the tissue that fits no type."""
     rows = []
     for job in jobs:
         for number, group in enumerate(job.adapted.groups, 1):

@@ -14,9 +14,11 @@ from spatialdata import SpatialData, read_zarr
 from spatialdata.models import Image2DModel, PointsModel
 
 from ..frames import transformations
+from ..outputs import mark
 from ..transcripts.keys import COUNT, GENE, X, Y
 from . import keys as names
 from .elements import labels_element
+from .fields import DETAILS
 from .keys import Keys
 from .record import Run
 
@@ -25,31 +27,31 @@ _FAST_CODEC = zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
 
 def write_skeleton(path: Path, run: Run, size: int, keep_confidence: bool) -> None:
     """Let SpatialData write its metadata around arrays of one pixel, then swap in empty arrays of full size."""
-    keys, job, frames = run.keys, run.jobs[0], run.raster_frames
-    channels = {keys.details: list(names.DETAILS)}
+    keys, frames, cell_types = run.keys, run.raster_frames, run.record[names.CELL_TYPES]
+    channels = {keys.details: list(DETAILS)}
     if keep_confidence:
-        radii, cell_types = run.record[names.RADII], run.record[names.CELL_TYPES]
-        channels[keys.confidence] = [f"{name} (radius {r})" for r in radii for name in cell_types]
+        channels[keys.planes] = [f"{name} (radius {r})" for r in run.record[names.RADII] for name in cell_types]
+    # The values are of half precision, but SpatialData can transform no image of that type.
     images = {
         name: Image2DModel.parse(
-            da.zeros((len(c), 1, 1), dtype=np.float16), ("c", "y", "x"), c, transformations(frames)
+            da.zeros((len(c), 1, 1), dtype=np.float32), ("c", "y", "x"), c, transformations(frames)
         )
         for name, c in channels.items()
     }
     molecule = pd.DataFrame({X: [0.0], Y: [0.0], GENE: pd.Categorical(["gene"]), COUNT: np.ones(1, np.float32)})
     points = PointsModel.parse(molecule, feature_key=GENE, transformations=transformations(run.source.frames))
-    raster = labels_element(da.zeros((1, 1), dtype=np.min_scalar_type(job.plan.n_types)), frames)
+    raster = labels_element(da.zeros((1, 1), dtype=np.min_scalar_type(len(run.labels))), frames)
     sdata = SpatialData(images=images, labels={keys.raster: raster}, points={keys.counts: points})
     sdata.write(path, consolidate_metadata=False)
 
     for file in counts_folder(path, keys).iterdir():
         file.unlink()
-    depths = {keys.raster: (), keys.details: (1,), keys.confidence: (job.plan.n_types,)}
+    depths = {keys.raster: (), keys.details: (1,), keys.planes: (len(cell_types),)}
     for name, folder in array_paths(path, keys).items():
         small = zarr.open_array(folder, mode="r")
         zarr.create_array(
             folder,
-            shape=(*small.shape[:-2], *job.extent.shape),
+            shape=(*small.shape[:-2], *run.grid.extent.shape),
             chunks=(*depths[name], size, size),
             dtype=small.dtype,
             fill_value=0,
@@ -77,6 +79,7 @@ def add_table(path: Path, name: str, table: AnnData) -> None:
     sdata.tables[name] = table
     sdata.write_element(name)
     sdata.write_consolidated_metadata()
+    mark(path)
 
 
 def read_quietly(path: Path, selection: Any = None) -> SpatialData:

@@ -1,6 +1,5 @@
 """Classifying the tiles on dask, each written straight to its own chunks of a SpatialData store."""
 
-import json
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 from numpy.typing import NDArray
-from spatialdata import SpatialData, get_dask_backing_files
+from spatialdata import get_dask_backing_files
 
 from ... import __version__
 from ..._cluster import cluster_map
@@ -23,50 +22,61 @@ from ..._spots.grid import Box
 from ..._spots.rows import rows_to_planes
 from ..._spots.tiles import TileResult, classify_tile
 from ..inputs.masks import EMPTY_MASK
+from ..outputs import holds_only, is_marked
+from ..records import PARAMS, VERSION, digest
 from ..transcripts.keys import COUNT, GENE, X, Y
 from . import keys as names
-from .elements import replace_result, types_table
+from .elements import check_droppable, replace_result, types_table
 from .fields import detail_channels, raster_values
 from .keys import Keys
 from .planning import Job
-from .record import Run
+from .record import Grid, Run, read_record
 from .store_layout import add_table, array_paths, counts_folder, read_quietly, write_skeleton
 from .workspace import Workspace
 
 
 def check_destination(space: Workspace, sdata: Any, keys: Keys, params: dict[str, Any], overwrite: bool) -> str | None:
-    """Refuse a path that must not be written, and return the fingerprint of the result that it holds."""
+    """Refuse a path that must not be written, and return the id of the result that it holds."""
     path = space.final
+    check_droppable(sdata, keys)
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return None
-    found = {element.name for kind in path.glob("*/") for element in kind.glob("*/")}
     if not (path / "tables" / keys.types).is_dir() or not (path / "images" / keys.details).is_dir():
         raise FileExistsError(
             f"{path} exists and is not the store of a run with key_added={keys.label!r}. Choose another store=."
         )
+    record = read_record(anndata.read_zarr(path / "tables" / keys.types), keys.label)
     if overwrite:
-        read = [
-            element
-            for _, name, element in getattr(sdata, "gen_spatial_elements", list)()
-            if name not in keys.elements()
-        ]
-        if found - keys.elements().keys() or any(
-            Path(file).is_relative_to(path) for e in read for file in get_dask_backing_files(e)
-        ):
+        others = (element for _, name, element in sdata.gen_spatial_elements() if name not in keys.elements())
+        read = any(Path(file).is_relative_to(path) for element in others for file in get_dask_backing_files(element))
+        if read or not (holds_only(path, keys.elements()) if record.get(VERSION) == 1 else is_marked(path)):
             raise FileExistsError(
-                f"{path} holds other elements too, which overwriting would lose. Choose another store=."
+                f"{path} holds other elements too, or later changes, which overwriting would lose. "
+                "Choose another store=."
             )
-    record = anndata.read_zarr(path / "tables" / keys.types).uns[keys.label] if not overwrite else {}
-    for name, value in params.items():
-        if record and value is not None and not np.array_equal(record[names.PARAMS].get(name), value):
-            raise _occupied(path)
-    return record.get(names.FINGERPRINT)
+        return None
+    if not record or any(
+        value is not None and name != "rng" and not np.array_equal(record[PARAMS].get(name), value)
+        for name, value in params.items()
+    ):
+        raise _occupied(path)
+    return record[names.ID]
 
 
-def stream(sdata: SpatialData, run: Run, space: Workspace, *, keep_confidence: bool, existing: str | None) -> None:
-    """Write the store, or the tiles that it still lacks, and add its lazy elements to `sdata`."""
-    size = run.tile_size or _tile_size(run.jobs[0])
-    fingerprint = _fingerprint(run, size, keep_confidence)
+def stream(
+    sdata: Any,
+    run: Run,
+    job: Job,
+    space: Workspace,
+    tile_size: int | None,
+    *,
+    keep_confidence: bool,
+    existing: str | None,
+    copy: bool,
+) -> Any:
+    """Write the store, or the tiles that it still lacks, and add its lazy elements to `sdata` or its copy."""
+    size = tile_size or _tile_size(job)
+    fingerprint = _fingerprint(run, job, size, keep_confidence)
     if existing == fingerprint:
         logger.info(f"{space.final} already holds this result.")
     elif existing is not None:
@@ -75,17 +85,14 @@ def stream(sdata: SpatialData, run: Run, space: Workspace, *, keep_confidence: b
         if not space.resumes(fingerprint):
             write_skeleton(space.store, run, size, keep_confidence)
             space.begun(fingerprint)
-        n_spots = _write_tiles(run, space, size)
+        n_spots = _write_tiles(run, job, space, size)
         if not any(counts_folder(space.store, run.keys).iterdir()):
             raise ValueError(EMPTY_MASK)
-        add_table(
-            space.store,
-            run.keys.types,
-            types_table(run.keys, run.record | {names.FINGERPRINT: fingerprint}, n_spots, run.var),
-        )
+        record = run.record | {names.LAYOUT: names.STORE, names.ID: fingerprint}
+        add_table(space.store, run.keys.types, types_table(run.keys, record, run.labels, n_spots, run.var))
         space.publish()
-    stored = read_quietly(space.final).gen_elements()
-    replace_result(sdata, run.keys, {name: element for _, name, element in stored if name in run.keys.elements()})
+    stored = {name: element for _, name, element in read_quietly(space.final).gen_elements()}
+    return replace_result(sdata, run.keys, stored, copy=copy)
 
 
 def _tile_size(job: Job) -> int:
@@ -94,26 +101,22 @@ def _tile_size(job: Job) -> int:
     return 512 if values <= 256 else 256 if values <= 2048 else 128
 
 
-def _fingerprint(run: Run, size: int, keep_confidence: bool) -> str:
+def _fingerprint(run: Run, job: Job, size: int, keep_confidence: bool) -> str:
     """Hash all that decides the store's content, which the order and partitions of the molecules do not."""
-    job, source = run.jobs[0], run.source
     plan = job.plan
-    mask = None if plan.mask is None else [joblib.hash(plan.mask(box)) for box in job.tiles(size)]
-    molecules = job.section.checksum, source.genes.to_pylist(), source.frames
-    # Through JSON, since a pickle also tells which equal values are one object.
-    described = json.dumps(
-        [__version__, run.keys, size, keep_confidence, molecules, run.record, mask],
-        default=lambda value: value.tolist(),
-    )
-    return joblib.hash(
-        [described, joblib.hash(plan.multinomial), joblib.hash(plan.refinement), joblib.hash(plan.model.local)]
-    )
+    mask = None if plan.mask is None else [digest(plan.mask(box)) for box in job.tiles(size)]
+    # Each on its own, since a pickle also tells which equal values are one object. They show what the seed decided.
+    model = [joblib.hash(part) for part in (plan.multinomial, plan.refinement, plan.model.local)]
+    record = run.record | {PARAMS: run.record[PARAMS] | {"rng": None}}
+    return digest(__version__, run.keys.label, size, keep_confidence, run.source.frames, record, mask, model)
 
 
-def _write_tiles(run: Run, space: Workspace, size: int) -> NDArray[np.int64]:
+def _write_tiles(run: Run, job: Job, space: Workspace, size: int) -> NDArray[np.int64]:
     """Write the missing tiles, and return the number of spots of each label."""
-    job, boxes = run.jobs[0], run.jobs[0].tiles(size)
-    writer = _Writer(job, run.keys, space, array_paths(space.store, run.keys), run.source.genes, size)
+    boxes = job.tiles(size)
+    writer = _Writer(
+        job, run.grid, len(run.labels), run.keys, space, array_paths(space.store, run.keys), run.source.genes, size
+    )
     todo = [box for box in boxes if not writer.marker(box).exists()]
     if len(todo) < len(boxes):
         logger.info(f"Resuming: {len(boxes) - len(todo):,} of {len(boxes):,} tiles are done.")
@@ -126,6 +129,8 @@ class _Writer:
     """Computes and writes one tile. Doing so twice, or at once on two workers, does no harm."""
 
     job: Job
+    grid: Grid
+    n_labels: int
     keys: Keys
     space: Workspace
     arrays: dict[str, Path]
@@ -136,16 +141,15 @@ class _Writer:
         return self.space.done / f"{self._number(box)}.npy"
 
     def __call__(self, box: Box) -> None:
-        n_types = self.job.plan.n_types
-        n_spots = np.zeros(n_types + 1, np.int64)
+        n_spots = np.zeros(self.n_labels + 1, np.int64)
         if (tile := classify_tile(self.job.plan, box)) is not None:
-            self._put(self.keys.raster, tile, tile.raster(raster_values(tile.labels.label, n_types)), box)
-            details = [tile.raster(channel).astype(np.float16) for channel in detail_channels(tile.labels)]
+            self._put(self.keys.raster, tile, tile.raster(raster_values(tile.labels.label, self.n_labels)), box)
+            details = [tile.raster(channel).astype(np.float32) for channel in detail_channels(tile.labels)]
             self._put(self.keys.details, tile, np.stack(details), box)
-            if self.keys.confidence in self.arrays:
-                self._put(self.keys.confidence, tile, rows_to_planes(tile.confidence, tile.wanted), box)
+            if self.keys.planes in self.arrays:
+                self._put(self.keys.planes, tile, rows_to_planes(tile.confidence, tile.wanted), box)
             self._write_counts(tile, box)
-            n_spots = np.bincount(tile.labels.label, minlength=n_types + 1)
+            n_spots = np.bincount(tile.labels.label, minlength=self.n_labels + 1)
         self._whole(self.marker(box), lambda file: np.save(file, n_spots))
 
     def _number(self, box: Box) -> int:
@@ -163,7 +167,7 @@ class _Writer:
     def _write_counts(self, tile: TileResult, box: Box) -> None:
         counts = tile.spot_counts(len(self.genes))
         if counts.nnz:
-            x, y = (np.repeat(axis, np.diff(counts.indptr)) for axis in self.job.centres(tile))
+            x, y = (np.repeat(axis, np.diff(counts.indptr)) for axis in self.grid.centres(tile))
             table = pa.table(
                 {
                     X: x,

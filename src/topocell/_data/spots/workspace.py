@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import locket
+from ..outputs import locked
 
-_LOCK = "topocell.lock"
+_MARKER = "topocell.lock"
 
 
 @dataclass(frozen=True)
@@ -82,16 +82,18 @@ def open_workspace(store: str | os.PathLike[str]) -> Iterator[Workspace]:
     space = Workspace(Path(store).expanduser().resolve())
     if (
         space.root.exists()
-        and not (space.root / _LOCK).exists()
+        and not (space.root / _MARKER).exists()
         and (space.root.is_file() or any(space.root.iterdir()))
     ):
         raise FileExistsError(f"{space.root} is in the way of store={str(store)!r}, and topocell did not write it.")
     space.root.mkdir(parents=True, exist_ok=True)
-    lock = locket.lock_file(str(space.root / _LOCK), timeout=0)
+    (space.root / _MARKER).touch()
     try:
-        lock.acquire()
-    except locket.LockError:
-        raise FileExistsError(f"Another run is writing {space.final}.") from None
+        lock = locked(space.root / "lock", timeout=0)
+    except TimeoutError:
+        raise FileExistsError(
+            f"Another run is writing {space.final}. If none is, delete {space.root / 'lock'}."
+        ) from None
     try:
         space.recover()
         shutil.rmtree(space.molecules, ignore_errors=True)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from ..._checks import examples
+from ..records import OutOfDateError, keys_of
 from ..spots import keys as topact
-from ..spots.result import holder
+from ..spots.finding import sections_in
 from . import keys
-from .section import Section, topact_keys
+from .section import Section
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -54,9 +54,13 @@ def sections_of(cohort: Cohort, design: Design, key: str | None) -> tuple[dict[s
 
 def _sections_within(sdata: Any, key: str | None) -> dict[str, Section]:
     found = {}
-    runs = [key] if key else topact_keys(sdata)
+    runs = (
+        [key]
+        if key
+        else list(dict.fromkeys(run for table in sdata.tables.values() for run in keys_of(table, topact.DEFAULT)))
+    )
     for run in runs:
-        for name in holder(sdata, run).uns[run].get(topact.SECTIONS, {}).get("names", [None]):
+        for name in sections_in(sdata, run):
             label = run if name is None else str(name) if len(runs) == 1 else f"{run}_{name}"
             found[label] = Section(sdata, run, name)
     return found or {"all": Section(sdata)}
@@ -79,18 +83,8 @@ def naming(section: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, ValueError) as error:
-        kind = KeyError if isinstance(error, KeyError) else ValueError
+        kind = next(kind for kind in (KeyError, OutOfDateError, ValueError) if isinstance(error, kind))
         raise kind(f"Section {section!r}: {error.args[0]}") from error
-
-
-def measured(slide: Section, regions: str) -> AnnData:
-    """Return a section's table of patches."""
-    if (table := slide.patch_table(regions)) is None:
-        raise ValueError(
-            f"shapes[{slide.regions_name(regions)!r}] has not been measured, or has changed since. "
-            "Run tl.patch_counts or tl.ring_profile."
-        )
-    return table
 
 
 def with_facts(parts: Sequence[pd.DataFrame], facts: pd.DataFrame) -> pd.DataFrame:

@@ -1,13 +1,6 @@
 """Where cells, patches and their measurements are kept."""
 
-import re
 from typing import Any
-
-from ..spots import keys as topact
-
-FORMAT_VERSION = 1
-VERSION = "format_version"
-PARAMS = "params"
 
 # The default names of the table of cells and of the shapes of patches, and their records in ``uns``.
 CELLS = "cells"
@@ -40,16 +33,6 @@ RADIUS = "radius"
 SECTION, SAMPLE, CONDITION, PATCH = "section", "sample", "condition", "patch"
 
 
-def outlines(cells: str) -> str:
-    """Return the name of the shapes that a table of cells annotates."""
-    return f"{cells}_outlines"
-
-
-def patch_table(regions: str) -> str:
-    """Return the name of the table that annotates some patches."""
-    return f"{regions}_table"
-
-
 def ring_ratio(key: str) -> str:
     """Return the `obs` column of a ring check's ratio."""
     return f"{key}_ratio"
@@ -65,12 +48,8 @@ def distance_to(cell_types: list[str] | None) -> str:
     return valid(f"distance_to_{'_'.join(cell_types or ['other'])}")
 
 
-def of_section(name: str, key: str, section: Any) -> str:
-    """Return an element's default name, which starts with the run's key and section if the object may hold several."""
-    parts = [] if key == topact.DEFAULT else [key]
-    return "_".join([*parts, *([] if section is None else [valid(str(section))]), name])
-
-
-def valid(name: str) -> str:
+def valid(name: Any) -> str:
     """Replace the characters that SpatialData refuses in a name."""
-    return re.sub(r"[^\w.-]", "_", name)
+    from spatialdata import sanitize_name
+
+    return sanitize_name(name)

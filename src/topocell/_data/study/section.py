@@ -1,41 +1,70 @@
-"""Finding the cells and patches of one section."""
+"""Finding the cells and patches of one section, and refusing those that are out of date."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import NDArray
 
-from ..._affine import Frames
+from ..._affine import Frames, moved
 from ..._checks import check_key, examples
+from ..columns import as_labels, label_text
+from ..frames import between, frames_of, placed, positions, shapes_in_units
+from ..objects import linked_elements
+from ..records import PARAMS, Record, make_record, record_in, rows_digest, table_name, tables_of
+from ..sections import section_column
 from ..spots import keys as topact
-from ..spots.result import Result, open_result
+from ..spots.finding import open_result, renames_since
+from ..spots.result import Result
 from . import keys
 
 
-def topact_keys(sdata: Any) -> list[str]:
-    """Return the key of each TopACT result in a SpatialData."""
-    records = (pair for table in sdata.tables.values() for pair in table.uns.items())
-    found = (key for key, record in records if isinstance(record, dict) and {topact.GRID, topact.RADII} <= set(record))
-    return list(dict.fromkeys(found))
+def renames_in(data: Any, name: str | None) -> dict[str, str]:
+    """Return the labels' new names since a table of cells or patches was made from them, or refuse the table."""
+    for kind in (keys.CELLS, keys.PATCHES):
+        if record := record_in(tables_of(data)[name], kind, kind):
+            return renames_since(data, name, record, f"tl.{kind}")
+    return {}
 
 
-def read_record(table: AnnData, name: str) -> dict[str, Any]:
-    """Return a record of ``uns``, or nothing."""
-    record = table.uns.get(name)
-    if not isinstance(record, dict) or keys.VERSION not in record:
-        return {}
-    if record[keys.VERSION] > keys.FORMAT_VERSION:
-        raise ValueError(f"uns[{name!r}] has format version {record[keys.VERSION]}. Upgrade topocell to read it.")
-    return record
+def types_in(data: Any, name: str | None, column: str) -> pd.Categorical:
+    """Return a column of a table as labels. Called cells follow the spots' names, and list the types without a cell."""
+    table, renames = tables_of(data)[name], renames_in(data, name)
+    check_key("cell_type_key", column, table.obs.columns, f"{table_name(name)}.obs")
+    types = as_labels(table.obs[column])
+    if column != keys.CELL_TYPE or not (record := record_in(table, keys.CELLS, keys.CELLS)):
+        return types
+    # Once a type has a new name, its old one must not be counted as a type without cells.
+    called, present = list(record[topact.CELL_TYPES]), list(types.categories)
+    known = called if set(present) <= set(called) else [*present, *record.get("absent", [])]
+    now = pd.Index([renames.get(label, label) for label in (*present, *known)])
+    categories = now[len(present) :].unique()
+    return pd.Categorical.from_codes(
+        np.append(categories.get_indexer(now[: len(present)]), -1)[types.codes], categories
+    )
 
 
-def names_of(cell_types: str | Sequence[str]) -> list[str]:
-    """Return one type or several as a list."""
-    return list(dict.fromkeys(str(name) for name in np.atleast_1d(np.array(cell_types, object))))
+def check_regions(sdata: Any, name: str) -> None:
+    """Refuse the shapes of cells or patches that are out of date."""
+    for owner, table in sdata.tables.items():
+        if name in linked_elements(table):
+            renames_in(sdata, owner)
+
+
+class TypedCells(NamedTuple):
+    """A table of cells, with their types and their centroids in its own units."""
+
+    name: str
+    table: AnnData
+    types: pd.Categorical
+    xy: NDArray[np.float64]
+
+    def digest(self) -> str:
+        """Return what a measurement of them records."""
+        return rows_digest(*self.xy.T, self.types)
 
 
 @dataclass
@@ -59,72 +88,92 @@ class Section:
         return open_result(self.sdata, self.key, self.section)
 
     @property
+    def whole_result(self) -> Result:
+        """The labels, for a step that measures areas."""
+        self.result.check_whole()
+        return self.result
+
+    @property
     def labelled(self) -> bool:
         """Whether there are labels. Cells and images of other origins need none."""
-        return self.key != topact.DEFAULT or self.key in topact_keys(self.sdata)
+        return self.key != topact.DEFAULT or any(
+            record_in(table, self.key, *topact.KINDS) for table in self.sdata.tables.values()
+        )
 
     @property
     def scale(self) -> float:
         """The slide's natural length, in spots."""
-        record = self.result.record
-        sections = list(record.get(topact.SECTIONS, {}).get("names", []))
-        return float(
-            record[topact.SLIDE]["scale"][sections.index(str(self.section)) if self.section is not None else 0]
-        )
+        return self.result.measured("scale")
 
     @property
-    def frames(self) -> Frames | None:
-        """Where the units of all measurements lie."""
-        return self.result.frames if self.labelled else None
+    def _suffix(self) -> str:
+        return self.result.keys.suffix if self.labelled else ""
 
     def name(self, default: str) -> str:
-        """Return this section's version of an element's name."""
-        return keys.of_section(default, self.key, self.section)
+        """Return an element's name for this run and section."""
+        parts = [] if self.key == topact.DEFAULT else [self.key]
+        if self.section is not None and f"-{self.section}" != self._suffix:
+            parts.append(keys.valid(self.section))
+        return "_".join([*parts, default]) + self._suffix
 
-    def _existing(self, name: str, elements: Any, kind: str, maker: str) -> str:
-        for candidate in (self.name(name), name):
+    def beside(self, name: str, role: str) -> str:
+        """Return the name of the "outlines" of a table of cells, or of the "table" of some shapes."""
+        return f"{name.removesuffix(self._suffix)}_{role}{self._suffix if name.endswith(self._suffix) else ''}"
+
+    def record(self, kind: str, params: dict[str, Any], cells: TypedCells | None = None, **entries: Any) -> Record:
+        """Return the record of a result that is derived from this section's labels, and perhaps from cells."""
+        source: dict[str, Any] = {"labels": self.result.stamp()} if self.labelled else {}
+        source |= {} if cells is None else {"cells": cells.digest()}
+        origin = {"key": self.key, "section": None if self.section is None else label_text(self.section)}
+        return make_record(kind, origin | params, source, **entries)
+
+    def made(self, record: Record) -> bool:
+        """Tell whether a record is of this section, rather than of another run or section of the object."""
+        key, section = record[PARAMS]["key"], record[PARAMS].get("section")
+        return not self.labelled or (
+            key == self.key and (None in (section, self.section) or section == label_text(self.section))
+        )
+
+    def _existing(self, name: str, kind: str, maker: str) -> str:
+        elements = getattr(self.sdata, kind)
+        for candidate in (self.name(name), name + self._suffix, name):
             if candidate in elements:
                 return candidate
         raise KeyError(
             f"There is no {kind}[{self.name(name)!r}], only: {examples(elements) or 'none'}. Run {maker} first."
         )
 
-    def cells(self, cells_key: str, cell_type_key: str) -> tuple[str, AnnData]:
-        """Return the name of a table of cells, and the table."""
-        name = self._existing(cells_key, self.sdata.tables, "tables", "tl.cells")
+    def cells(self, cells_key: str, cell_type_key: str) -> TypedCells:
+        """Return a table of cells."""
+        name = self._existing(cells_key, "tables", "tl.cells")
         table = self.sdata.tables[name]
-        read_record(table, keys.CELLS)
-        check_key("cell_type_key", cell_type_key, table.obs.columns, f"tables[{name!r}].obs")
-        if topact.SPATIAL not in table.obsm:
-            raise KeyError(f"tables[{name!r}] has no centroids in obsm['spatial'].")
-        return name, table
+        if name == keys.CELLS and (record := record_in(table, keys.CELLS, keys.CELLS)) and not self.made(record):
+            raise KeyError(
+                f"There is no tables[{self.name(name)!r}], and tables[{name!r}] is of other labels. Run tl.cells first."
+            )
+        return TypedCells(name, table, types_in(self.sdata, name, cell_type_key), positions(table, table_name(name)))
+
+    def centroids(self, cells: TypedCells, regions: str) -> NDArray[np.float64]:
+        """Return the cells' centroids in the units of the section's shapes."""
+        if column := section_column(self.sdata, cells.table, choose=None):
+            raise ValueError(
+                f"{table_name(cells.name)} holds several sections or elements, by obs[{column!r}]. "
+                "Give each section's cells their own table."
+            )
+        if self.labelled and (record := record_in(cells.table, keys.CELLS, keys.CELLS)) and self.made(record):
+            return cells.xy
+        xy, frames = placed(self.sdata, cells.table, cells.xy)
+        return xy if frames is None else moved(between(frames, self.frames_for(regions), table_name(cells.name)), xy)
 
     def regions_name(self, regions: str) -> str:
         """Return the name of a shapes element."""
-        return self._existing(regions, self.sdata.shapes, "shapes", "tl.patches")
+        return self._existing(regions, "shapes", "tl.patches")
+
+    def frames_for(self, regions: str) -> Frames:
+        """Return where the units of the measurements lie: those of the labels, or else of the shapes."""
+        return self.result.frames if self.labelled else frames_of(self.sdata.shapes[self.regions_name(regions)])
 
     def shapes(self, regions: str) -> Any:
         """Return a shapes element as polygons in the section's units."""
-        from ..frames import shapes_in_units
-
-        return shapes_in_units(self.sdata, self.regions_name(regions), self.frames)
-
-    def patch_table(self, regions: str) -> AnnData | None:
-        """Return the measurements of some shapes, unless there are none or the shapes have changed since."""
-        table = self.sdata.tables.get(keys.patch_table(self.regions_name(regions)))
-        if table is None or not read_record(table, keys.PATCHES):
-            return None
-        now = geometry_columns(self.shapes(regions))
-        same = table.obs_names.tolist() == now.index.tolist() and np.allclose(table.obs[now.columns], now, rtol=1e-9)
-        return table if same else None
-
-
-def geometry_columns(shapes: Any) -> pd.DataFrame:
-    """Return the centroid and area of each shape."""
-    import shapely
-
-    polygons = shapes.geometry.to_numpy()
-    x, y = shapely.get_coordinates(shapely.centroid(polygons)).T
-    return pd.DataFrame(
-        {keys.X: x, keys.Y: y, keys.AREA: shapely.area(polygons)}, shapes.index.astype(str).rename(None)
-    )
+        check_regions(self.sdata, name := self.regions_name(regions))
+        return shapes_in_units(self.sdata, name, self.frames_for(regions))

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN, is_control
-from . import keys
+from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN, filter_molecules
 from .keys import COUNT, GENE, X, Y
 from .source import VALUE_TYPES, Source
 
@@ -48,22 +47,19 @@ class Filter:
         tally.fractional |= fractional
         numbers[COUNT] = counts = counts if fractional else counts.astype(np.int32, copy=False)
 
-        tests = [
-            (keys.OTHER_SECTION, texts[column].rows(pc.not_equal(texts[column].names, name)))
-            for column, name in self.section.items()
-        ]
-        tests.append((keys.NO_GENE, genes.rows(pc.equal(genes.names, ""))))
-        if self.drop_controls:
-            tests.append((keys.CONTROL, genes.rows(pa.array(is_control(genes.names)))))
-            if IS_GENE_COLUMN in table.column_names:
-                tests.append((keys.CONTROL, ~table[IS_GENE_COLUMN].fill_null(True).to_numpy()))
-        if self.min_quality is not None and QUALITY_COLUMN in table.column_names:
-            tests.append((keys.LOW_QUALITY, ~(table[QUALITY_COLUMN].to_numpy() >= self.min_quality)))
-        keep = counts > 0
-        for reason, failed in tests:
-            if failed is not None:
-                tally.dropped[reason] += counts[keep & failed].sum().item()
-                keep &= ~failed
+        others = [texts[column].other_than(name) for column, name in self.section.items()]
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        keep = filter_molecules(
+            genes.names,
+            genes.codes,
+            counts,
+            tally.dropped,
+            elsewhere=np.any(others, axis=0) if others else None,
+            is_gene=columns.get(IS_GENE_COLUMN),
+            quality=columns.get(QUALITY_COLUMN),
+            min_quality=self.min_quality,
+            drop_controls=self.drop_controls,
+        )
 
         kept = slice(None) if keep.all() else keep
         columns = {role: pa.array(_narrow(values[kept])) for role, values in numbers.items()}
@@ -108,9 +104,9 @@ class _Text:
         if pc.any(pc.starts_with(self.names, "b'")).as_py():  # as pandas writes the bytes of an early Xenium file
             self.names = pc.replace_substring_regex(self.names, r"^b'(.*)'$", r"\1")
 
-    def rows(self, by_name: pa.BooleanArray) -> NDArray[np.bool_] | None:
-        """Spread a test of the names to the rows; None if no name meets it."""
-        return by_name.to_numpy(zero_copy_only=False).take(self.codes) if by_name.true_count else None
+    def other_than(self, name: str) -> NDArray[np.bool_]:
+        """Tell which rows have another name."""
+        return pc.not_equal(self.names, name).to_numpy(zero_copy_only=False).take(self.codes)
 
     def select(self, rows: NDArray[np.bool_] | slice) -> pa.DictionaryArray:
         """Return some rows, with null for each name that none of them has."""

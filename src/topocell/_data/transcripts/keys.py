@@ -1,7 +1,5 @@
 """What `io.read_transcripts` stores."""
 
-FORMAT_VERSION = 1
-
 # The points element and its columns.
 POINTS = "transcripts"
 X = "x"
@@ -11,12 +9,10 @@ COUNT = "count"
 
 # The record, in ``sdata.attrs[ATTRS][POINTS]``. A value that only a full pass can tell is None without one.
 ATTRS = "topocell"
-VERSION = "format_version"
 PLATFORM = "platform"
 UNIT = "unit"
 MICRONS_PER_UNIT = "microns_per_unit"
 SOURCE = "source"  # the file's path, size and time of change, and the columns that were read
-PARAMS = "params"
 SCANNED = "scanned"
 N_ROWS = "n_rows"  # of the element if scanned, else of the file (estimated for text)
 N_MOLECULES = "n_molecules"

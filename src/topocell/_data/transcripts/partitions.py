@@ -13,7 +13,6 @@ from typing import Any
 
 import dask
 import dask.dataframe as dd
-import locket
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -21,6 +20,7 @@ import pyarrow.compute as pc
 from dask.dataframe.utils import clear_known_categories
 
 from ..._parallel import progress
+from ..outputs import locked
 from .filter import Filter, Tally, distinct
 from .keys import COUNT, GENE, X, Y
 
@@ -106,9 +106,12 @@ class Partitions:
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 atexit.register(shutil.rmtree, self._folder, ignore_errors=True)
             # The first to come parses the stream for all. The lock ends with its process, should that be killed.
-            with locket.lock_file(self._folder / "lock"):
+            lock = locked(self._folder / "lock")
+            try:
                 if not path.exists():
                     self._spill(Tally())
+            finally:
+                lock.release()
         with pa.memory_map(str(path)) as file:
             return pa.ipc.open_file(file).read_all()
 

@@ -10,8 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN
-from .columns import Platform
+from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN, Platform
 from .keys import COUNT, X, Y
 
 PARTITION_ROWS = 2_000_000

@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from .columns import STEREO_SEQ, Choices, find_columns
+from ..platforms import STEREO_SEQ
+from .columns import Choices, find_columns
 from .keys import COUNT, GENE, X, Y
 from .source import Geometry, Source, count_partitions
 

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from isal import igzip
 
 from ..._log import logger
+from ..platforms import STEREO_SEQ, matching
 from ..text_table import find_layout, open_bytes, parse_rows
-from .columns import STEREO_SEQ, Choices, find_columns, is_header, matching
+from .columns import Choices, find_columns, is_header
 from .keys import COUNT, GENE, X, Y
 from .source import VALUE_TYPES, Geometry, Source, count_partitions
 from .stereoseq import gem_geometry

@@ -13,10 +13,13 @@ from scipy import sparse
 
 from ... import get
 from ..._checks import check_key
-from ..._colors import NO_LABEL, category_colors
+from ..._colors import NO_LABEL
 from ..._cytometry.mapper import node_means
+from ..._data.columns import colors_of
 from ..._data.cytometry import keys
 from ..._data.cytometry.events import event_values, groups, members
+from ..._data.cytometry.stored import cluster_numbers, read_result
+from ..._data.records import OutOfDateError
 from .._common import axes, finish, plain, side_legend
 
 Values: TypeAlias = np.ndarray | pd.Categorical
@@ -24,10 +27,8 @@ _MAX_LEGEND = 48
 
 
 def group_colors(adata: AnnData, key: str) -> list[str]:
-    """Return the colours of the labels in use; the stored ones also cover the unused categories."""
-    column = pd.Categorical(adata.obs[key])
-    colors = category_colors(adata.uns, key, len(column.categories))
-    return [colors[code] for code in column.categories.get_indexer(column.remove_unused_categories().categories)]
+    """Return the colours of the labels in use."""
+    return colors_of(adata, key, list(groups(adata, key).categories))
 
 
 def _values(adata: AnnData, color: str, group: Any, layer: str | None) -> Values:
@@ -218,7 +219,7 @@ def xshift_layout(
     >>> tc.tl.xshift_layout(adata)
     >>> ax = tc.pl.xshift_layout(adata, show=False)
     """
-    keys.read(adata.uns, keys.layout(key), "xshift_layout")
+    read_result(adata, keys.layout(key), "xshift_layout")
     basis = keys.layout_basis(key)
     return embedding(adata, color or key, basis=basis, group=group, layer=layer, size=size, cmap=cmap, ax=ax, show=show)
 
@@ -261,25 +262,21 @@ def xshift_tree(
     >>> tc.tl.xshift(adata)
     >>> ax = tc.pl.xshift_tree(adata, show=False)
     """
-    entry = keys.read(adata.uns, key, "xshift")
-    names = np.arange(len(entry["nodes"])).astype(str)
-    labels = groups(adata, key, "key")
-    # Renamed clusters keep their order, and a subset of the events keeps its numbers.
-    numbered = labels.set_categories(names) if labels.categories.isin(names).all() else labels
-    if len(numbered.categories) != len(names):
-        raise ValueError(
-            f"adata.obs[{key!r}] no longer has the {len(names)} clusters of the tree. Run tl.xshift again."
+    entry = read_result(adata, key, "xshift")
+    labels, sizes = groups(adata, key, "key"), entry["nodes"]["size"].to_numpy()
+    if ((numbers := cluster_numbers(labels, sizes)) < 0).any():
+        raise OutOfDateError(
+            f"The tree {key!r}", f"adata.obs[{key!r}] no longer has its {len(sizes)} clusters", "tl.xshift"
         )
     color = color or key
-    values = _by_node(_one_hot(numbered.codes, len(names)), _values(adata, color, group, layer))
+    values = _by_node(_one_hot(np.append(numbers, -1)[labels.codes], len(sizes)), _values(adata, color, group, layer))
     canvas = _canvas(ax)
     points = _graph(canvas, entry, colors="0.55", linewidths=1)
-    sizes = entry["nodes"]["size"].to_numpy()
     areas = (70 + 800 * np.sqrt(sizes / sizes.max())) * min(1, 40 / len(sizes))
     _scatter(
         canvas, adata, points, values, color, sizes=areas, cmap=cmap, title=_title(color, group), legend=color != key
     )
-    _write(canvas, points, numbered.categories)
+    _write(canvas, points[numbers], labels.categories)
     canvas.margins(0.08)
     return finish(canvas, show=show, ax=ax)
 
@@ -325,7 +322,7 @@ def mapper(
     >>> tc.tl.mapper(adata, resolution=6)
     >>> ax = tc.pl.mapper(adata, show=False)
     """
-    entry, sizes = keys.read(adata.uns, key, "mapper"), get.mapper_nodes(adata, key)["size"].to_numpy()
+    entry, sizes = read_result(adata, key, "mapper"), get.mapper_nodes(adata, key)["size"].to_numpy()
     shown = sizes >= max(min_size, 1)
     if not shown.any():
         raise ValueError(f"min_size={min_size} hides every node: the largest has {sizes.max()} events.")

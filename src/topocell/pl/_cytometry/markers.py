@@ -11,6 +11,7 @@ from ..._checks import check_choice, check_integer
 from ..._cytometry.groups import moments, spread
 from ..._data.cytometry import keys
 from ..._data.cytometry.events import clustered_markers, groups, marker_values
+from ..._data.cytometry.stored import read_result
 from .._common import axes, finish, plain
 from .graphs import group_colors
 
@@ -156,7 +157,7 @@ def marker_correlation(
     """
     from scipy.cluster.hierarchy import leaves_list
 
-    entry = keys.read(adata.uns, key, "marker_correlation")
+    entry = read_result(adata, key, "marker_correlation")
     order = leaves_list(entry["linkage"]) if cluster else np.arange(len(entry["markers"]))
     correlation, names = entry["correlation"][np.ix_(order, order)], [entry["markers"][j] for j in order]
     side = min(20, max(5.2, 1.5 + _ROW_INCHES * len(names)))
@@ -168,7 +169,7 @@ def marker_correlation(
             color = "white" if abs(value) > 0.6 else "black"
             heat.text(j, i, f"{value:.2f}", ha="center", va="center", fontsize=6, color=color, in_layout=False)
     heat.figure.colorbar(image, ax=heat, label="Pearson correlation", shrink=0.6)
-    heat.set_title(plain(entry["params"].get("layer", "")))
+    heat.set_title(plain(entry["params"].get("layer") or ""))
     return finish(heat, show=show, ax=ax)
 
 
@@ -202,12 +203,12 @@ def marker_dendrogram(
     """
     from scipy.cluster.hierarchy import dendrogram
 
-    entry = keys.read(adata.uns, key, "marker_correlation")
+    entry = read_result(adata, key, "marker_correlation")
     names = [plain(name) for name in entry["markers"]]
     tree = axes(ax, (min(20, max(5, 1 + _ROW_INCHES * len(names))), 3.8))
     dendrogram(
         entry["linkage"], labels=names, ax=tree, leaf_rotation=90, leaf_font_size=9, link_color_func=lambda _: "0.2"
     )
-    tree.set(ylabel="Ward distance", title=plain(entry["params"].get("layer", "")))
+    tree.set(ylabel="Ward distance", title=plain(entry["params"].get("layer") or ""))
     tree.spines[["top", "right", "bottom"]].set_visible(False)
     return finish(tree, show=show, ax=ax)

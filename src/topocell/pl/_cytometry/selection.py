@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..._data.cytometry import keys
+from ..._data.cytometry.stored import read_result
 from .._common import axes, finish, plain
 
 
@@ -40,7 +41,7 @@ def xshift_elbow(adata: AnnData, key: str = keys.XSHIFT, *, ax: Axes | None = No
     >>> tc.tl.xshift(adata)
     >>> ax = tc.pl.xshift_elbow(adata, show=False)
     """
-    entry = keys.read(adata.uns, key, "xshift")
+    entry = read_result(adata, key, "xshift")
     counts, k = entry["sweep"].set_index("n_neighbors")["n_clusters"], entry["n_neighbors"]
     curve = axes(ax, (5.5, 3.8))
     curve.plot(counts.index, counts, "o-", markersize=4)
@@ -79,7 +80,7 @@ def marker_panel(
     >>> tc.tl.marker_panel(adata, "stem", True)
     >>> ax = tc.pl.marker_panel(adata, show=False)
     """
-    entry = keys.read(adata.uns, key, "marker_panel")
+    entry = read_result(adata, key, "marker_panel")
     table, params = entry["table"], entry["params"]
     curve = axes(ax, (5.5, 4))
     curve.errorbar(table["n_markers"], table["f1"], table["f1_sd"], fmt="o-", capsize=3, label="F1", zorder=3)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -16,7 +15,7 @@ from ..._checks import check_integer, check_key, examples
 from ..._colors import palette
 from ..._data.landscapes import keys
 from ..._data.landscapes.stored import Data, load
-from .._common import axes, finish, plain, side_legend
+from .._common import axes, axes_grid, finish, plain, side_legend
 
 _MAX_EDGES = 3_000
 _TRIANGLES_A_PATH = 500
@@ -164,13 +163,7 @@ def bifiltration(
     barcodes = [
         tl.barcode(data, cloud=position, codensity=value, degree=1, key=key, table_key=table_key) for value in columns
     ]
-    shape = (len(rows), len(columns))
-    if ax is None:
-        panels = plt.subplots(*shape, figsize=(2.3 * shape[1], 2.4 * shape[0]), layout="constrained", squeeze=False)[1]
-    elif np.size(ax) == len(rows) * len(columns):
-        panels = np.reshape(ax, shape)
-    else:
-        raise ValueError(f"ax must hold {shape[0]} × {shape[1]} axes, got {np.size(ax)}.")
+    panels = axes_grid(ax, len(rows) * len(columns), len(columns), (2.3, 2.4)).reshape(len(rows), -1)
 
     for column, (value, bars) in enumerate(zip(columns, barcodes, strict=True)):
         entered = xy[values <= value]

@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
 from ... import get
-from ..._colors import category_colors, palette
+from ..._data.columns import colors_of
 from ..._data.landscapes import keys
 from ..._data.landscapes.stored import Collection, Data, holder, load
+from ..._data.records import PARAMS
 from ..._topology.grid import step
-from .._common import axes, finish, plain, side_legend
+from .._common import axes, axes_grid, finish, plain, side_legend
 
 _MAX_PANELS = 48
 
@@ -24,7 +23,7 @@ def mph_landscape(
     *,
     groupby: str | None = None,
     groups: Sequence[Any] | None = None,
-    sample_key: str | None = None,
+    sample_key: str | bool | None = None,
     cloud: int | str | None = None,
     k: int = 1,
     cmap: Any = None,
@@ -79,11 +78,13 @@ def mph_landscape(
         titles = [f"{stored.clouds.index[position]} ({stored.clouds[keys.N_POINTS].iloc[position]:,} points)"]
     else:
         labels = stored.groups(groupby, groups)
-        units = stored.units(stored.kth(k), labels, sample_key)
+        units = stored.units(stored.kth(k), labels, groupby, sample_key)
         maps = units.group_means()
         titles = [f"{name} (n = {n})" for name, n in zip(labels.categories, np.bincount(units.groups), strict=True)]
 
-    panels = _panels(len(maps), ncols, ax)
+    if ax is None and len(maps) > _MAX_PANELS:
+        raise ValueError(f"{len(maps)} groups are too many to draw. Choose at most {_MAX_PANELS} with groups=.")
+    panels = list(axes_grid(ax, len(maps), ncols, (3.4 + 1 / min(len(maps), ncols), 3.4)))
     signed = stored.params.get("null") == "excess"
     top = np.abs(maps).max() if vmax is None else vmax
     for panel, values, title in zip(panels, maps, titles, strict=True):
@@ -98,7 +99,7 @@ def landscape_difference(
     groupby: str | None = None,
     *,
     groups: Sequence[Any] | None = None,
-    sample_key: str | None = None,
+    sample_key: str | bool | None = None,
     k: int | None = None,
     alpha: float = 0.05,
     cmap: Any = None,
@@ -135,11 +136,18 @@ def landscape_difference(
     """
     stored = load(data, key, table_key)
     test = stored.test
-    if test is not None and groupby in (None, test[keys.PARAMS]["groupby"]):
-        tested = test[keys.PARAMS]
+    if test is not None and groupby in (None, test[PARAMS]["groupby"]):
+        tested = test[PARAMS]
         groupby, groups = tested["groupby"], list(test["groups"]) if groups is None else groups
-        sample_key, k = sample_key or tested.get("sample_key"), tested["k"] if k is None else k
-        if (sample_key, k, set(map(str, groups))) != (tested.get("sample_key"), tested["k"], set(test["groups"])):
+        sample_key, k = (
+            (tested.get("sample_key") or False) if sample_key is None else sample_key,
+            tested["k"] if k is None else k,
+        )
+        if (sample_key, k, set(map(str, groups))) != (
+            tested.get("sample_key") or False,
+            tested["k"],
+            set(test["groups"]),
+        ):
             test = None
     elif groupby is None:
         raise ValueError("Pass groupby=, or run tl.landscape_test first.")
@@ -174,7 +182,7 @@ def landscape_profile(
     groupby: str | None = None,
     *,
     groups: Sequence[Any] | None = None,
-    sample_key: str | None = None,
+    sample_key: str | bool | None = None,
     along: str = "radius",
     within: tuple[float, float] | None = None,
     k: int = 1,
@@ -206,8 +214,8 @@ def landscape_profile(
     stored = load(data, key, table_key)
     profiles = get.landscape_profile(data, along=along, within=within, k=k, key=key, table_key=table_key)
     labels = stored.groups(groupby, groups)
-    units = stored.units(profiles.to_numpy(), labels, sample_key)
-    colors = _group_colors(holder(data, key, table_key)[1], stored, groupby, list(labels.categories))
+    units = stored.units(profiles.to_numpy(), labels, groupby, sample_key)
+    colors = colors_of(holder(data, key, table_key)[1], str(groupby), list(labels.categories))
     panel, axis = axes(ax), profiles.columns.to_numpy()
     for group, (mean, color) in enumerate(zip(units.group_means(), colors, strict=True)):
         panel.plot(axis, mean, color=color)
@@ -220,20 +228,6 @@ def landscape_profile(
     if groupby is not None:
         side_legend(panel, list(labels.categories), colors, groupby)
     return finish(panel, show=show, ax=ax)
-
-
-def _panels(count: int, ncols: int, ax: Axes | Sequence[Axes] | None) -> list[Axes]:
-    if ax is not None:
-        given = list(np.ravel(np.asarray(ax, dtype=object)))
-        if len(given) != count:
-            raise ValueError(f"ax must hold one axes for each of the {count} panels, got {len(given)}.")
-        return given
-    if count > _MAX_PANELS:
-        raise ValueError(f"{count} groups are too many to draw. Choose at most {_MAX_PANELS} with groups=.")
-    ncols = min(count, ncols)
-    nrows = -(-count // ncols)
-    figure = plt.figure(figsize=(3.4 * ncols + 1, 3.4 * nrows), layout="constrained")
-    return [figure.add_subplot(nrows, ncols, index + 1) for index in range(count)]
 
 
 def _draw_map(panel: Axes, stored: Collection, values: np.ndarray, top: float, cmap: Any, *, signed: bool) -> AxesImage:
@@ -256,14 +250,3 @@ def _draw_map(panel: Axes, stored: Collection, values: np.ndarray, top: float, c
 def _height_label(stored: Collection, k: int) -> str:
     suffix = {None: "", "mean": " by chance", "excess": " above chance"}[stored.params.get("null")]
     return rf"$\lambda_{{{k}}}$ of $H_{stored.params['degree']}${suffix}"
-
-
-def _group_colors(table: AnnData, stored: Collection, groupby: str | None, names: list[str]) -> list[str]:
-    """Match colours to groups by name, as the clouds may lack some of the table's categories."""
-    if groupby is None:
-        return palette(1)
-    column = table.obs[groupby] if groupby in table.obs else stored.clouds[groupby]
-    categories = [str(name) for name in column.astype("category").cat.categories]
-    categories += [name for name in names if name not in categories]
-    colors = category_colors(table.uns, groupby, len(categories))
-    return [colors[categories.index(name)] for name in names]

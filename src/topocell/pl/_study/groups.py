@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 
 from ... import get, tl
 from ..._colors import palette
-from ..._data.samples import Grouping, check_values
+from ..._data.records import PARAMS, record_in
+from ..._data.samples import Grouping, check_values, sample_means
+from ..._data.spots.finding import renames_since
 from ..._data.study import keys
-from ..._data.study.cohort import Cohort, Design, measured, naming, sections_of
-from ..._data.study.section import names_of, read_record
+from ..._data.study.cohort import Cohort, Design, naming, sections_of
+from ..._data.study.patches import measured
 from .._common import axes, finish, plain, side_legend
 
 _MOST_STRIP_POINTS = 2000
@@ -192,7 +194,7 @@ def ring_profile(
         rows = table[table[groupby] == group]
         curves = pd.DataFrame(profiles[rows.index])
         if grouping.sample_key is not None and rows[grouping.sample_key].nunique() > 1:
-            curves = curves.groupby(rows[grouping.sample_key].to_numpy()).mean()
+            curves = sample_means(curves, rows[grouping.sample_key].to_numpy())
         mean, error = curves.mean(), curves.sem()
         panel.plot(radius, mean, color=color)
         panel.fill_between(radius, mean - error, mean + error, color=color, alpha=0.25, linewidth=0)
@@ -209,12 +211,15 @@ def _profiles(
     for name, slide in sections_of(cohort, design, key)[0].items():
         with naming(name):
             table = measured(slide, regions)
-            if not (record := read_record(table, ring_key)):
+            if not (record := record_in(table, ring_key, "ring_profile")):
                 raise KeyError(f"There is no ring check under {ring_key!r}. Run tl.ring_profile first.")
         found += [(record[keys.RADIUS], profile) for profile in np.asarray(table.obsm[keys.ring_profile(ring_key)])]
-        params = record[keys.PARAMS]
-        of_types = "share of " + ", ".join(names_of(params.get("cell_type", [])))
-        signals.add(f"mean {params['channel']}" if "channel" in params else of_types)
+        params = record[PARAMS]
+        if params.get("channel") is not None:
+            signals.add(f"mean {params['channel']}")
+        else:
+            renames = renames_since(slide.sdata, slide.regions_name(regions), record, "tl.ring_profile")
+            signals.add("share of " + ", ".join(renames.get(label, label) for label in params["cell_type"]))
     if len(signals) > 1:
         raise ValueError(f"The sections' ring checks measured different things: {'; '.join(sorted(signals))}.")
     radius = max((axis for axis, _ in found), key=lambda axis: axis[-1])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import shapely
@@ -14,12 +13,15 @@ from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
 from ..._checks import check_integer, check_key
+from ..._data.columns import names_of
 from ..._data.landscapes import keys as landscapes
 from ..._data.landscapes.stored import load
+from ..._data.objects import linked_elements
+from ..._data.records import PARAMS
 from ..._data.spots import keys as names
 from ..._data.study import keys
-from ..._data.study.section import Section, names_of
-from .._common import finish, plain
+from ..._data.study.section import Section
+from .._common import axes_grid, finish, plain, side_legend
 from .._landscapes.maps import mph_landscape
 from .._topact.maps import topact
 
@@ -71,15 +73,13 @@ def cells(
     >>> ax = tc.pl.cells(sdata, show=False)
     """
     slide = Section(sdata, key, section)
-    name, table = slide.cells(cells_key, keys.CELL_TYPE)
+    _, table, types, xy = slide.cells(cells_key, keys.CELL_TYPE)
     panel = topact(sdata, cell_types=cell_types, crop=crop, key=key, section=section, ax=ax, show=False, **style)
     panel.autoscale(False)
-    chosen = np.ones(table.n_obs, bool)
-    if cell_types is not None:
-        chosen = table.obs[keys.CELL_TYPE].astype(str).isin(names_of(cell_types)).to_numpy()
-    xy: np.ndarray = np.asarray(table.obsm[names.SPATIAL])[chosen]
-    if keys.outlines(name) in sdata.shapes:
-        polygons = slide.shapes(keys.outlines(name)).geometry.loc[table.obs[keys.CELL_ID][chosen]].to_numpy()
+    chosen = np.ones(table.n_obs, bool) if cell_types is None else types.isin(names_of(cell_types))
+    xy = xy[chosen]
+    if keys.CELL_ID in table.obs and (outlines := next(iter(linked_elements(table)), None)) in sdata.shapes:
+        polygons = slide.shapes(str(outlines)).geometry.loc[table.obs[keys.CELL_ID][chosen]].to_numpy()
         visible = _in_view(panel, polygons)
         xy = xy[visible]
         if len(xy) <= _MOST_OUTLINES:
@@ -136,17 +136,17 @@ def patches(
             panel, shapes.geometry.to_numpy()[kinds.codes == code], linestyles=dashes, linewidths=1.5 if few else 0.5
         )
         if code >= 0:
-            lines.append(Line2D([], [], color="black", linestyle=dashes, label=plain(kinds.categories[code])))
+            lines.append(Line2D([], [], color="black", linestyle=dashes, label=str(kinds.categories[code])))
     if few:
         halo = [withStroke(linewidth=2, foreground="white")]
         for name, corner in zip(shapes.index, shapes.bounds.to_numpy()[:, :2], strict=True):
             place: dict[str, Any] = {"xytext": (2, -2), "textcoords": "offset points", "va": "top"}
             panel.annotate(plain(name), corner, fontsize="small", path_effects=halo, **place)
     if (legend := panel.get_legend()) is not None:
-        handles: list[Any] = [*legend.legend_handles, *lines]
-        labels = [text.get_text() for text in legend.get_texts()] + [str(line.get_label()) for line in lines]
-        place = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5), "ncols": 1 + (len(handles) - 1) // 24}
-        panel.legend(handles, labels, frameon=False, fontsize="small", **place)
+        names_shown = [text.get_text().replace(r"\$", "$") for text in legend.get_texts()] + [
+            line.get_label() for line in lines
+        ]
+        side_legend(panel, names_shown, [*legend.legend_handles, *lines])
     return finish(panel, show=show, ax=ax)
 
 
@@ -220,12 +220,14 @@ def patch_gallery(
             order = order[clouds[keys.KIND].to_numpy()[order] == kind]
         chosen = order[:n_patches].tolist()
     if cell_types is None and stored.params.get("cell_type") is not None:
-        table = sdata.tables.get(keys.patch_table(str(stored.params.get("regions"))), AnnData())
-        around = table.uns.get(keys.PATCHES, {}).get(keys.PARAMS, {}).get("around", [])
+        table = sdata.tables.get(slide.beside(str(stored.params.get("regions")), "table"), AnnData())
+        around = table.uns.get(keys.PATCHES, {}).get(PARAMS, {}).get("around", [])
         shown = names_of([*names_of(stored.params["cell_type"]), *around])
-        cell_types = [name for name in shown if name in slide.result.cell_types] or None
+        cell_types = [name for name in shown if name in slide.result.labels] or None
 
-    panels = _pairs_of_axes(len(chosen), ncols, ax)
+    if not chosen:
+        raise ValueError("patches is empty, so there is nothing to draw.")
+    panels = axes_grid(ax, 2 * len(chosen), 2 * ncols, (3.1, 2.8)).reshape(-1, 2)
     for position, (left, right) in zip(chosen, panels, strict=True):
         outline = shapely.from_wkt(stored.outlines[position])
         if slide.result.box_of(outline.bounds).area:
@@ -244,20 +246,6 @@ def patch_gallery(
         mph_landscape(sdata, cloud=position, ax=right, show=False, **scale)
         right.set_title(f"{clouds[landscapes.N_POINTS].iloc[position]:,} points")
     return finish(panels, show=show, ax=ax)
-
-
-def _pairs_of_axes(count: int, ncols: int, ax: Sequence[Axes] | None) -> np.ndarray:
-    if not count:
-        raise ValueError("patches is empty, so there is nothing to draw.")
-    if ax is None:
-        ncols = min(ncols, count)
-        nrows = -(-count // ncols)
-        figure = plt.figure(figsize=(6.2 * ncols, 2.8 * nrows), layout="constrained")
-        grid = figure.add_gridspec(nrows, 2 * ncols)
-        ax = [figure.add_subplot(grid[number]) for number in range(2 * count)]
-    if np.size(given := np.asarray(ax, object)) != 2 * count:
-        raise ValueError(f"ax must hold two axes for each of the {count} patches, got {given.size}.")
-    return given.reshape(count, 2)
 
 
 def _in_view(ax: Axes, polygons: np.ndarray) -> np.ndarray:

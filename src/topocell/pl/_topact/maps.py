@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, to_rgba_array
 
 from ..._data.spots import keys as names
-from ..._data.spots.result import open_result
+from ..._data.spots.finding import open_result
 from .._common import finish, plain, side_legend
 from .canvas import Canvas
 
@@ -77,13 +77,13 @@ def topact(
     chosen = result.numbers_of(cell_types)
     canvas = Canvas.of(result, crop, ax)
     *type_colors, grey = result.colors
-    entries = [(result.cell_types[number], type_colors[number]) for number in chosen]
+    entries = [(result.labels[number], type_colors[number]) for number in chosen]
     entries.append((names.UNASSIGNED if cell_types is None else "other", grey))
 
-    entry_of_value = np.full(len(result.cell_types) + 1, len(chosen), np.int16)
+    entry_of_value = np.full(len(result.labels) + 1, len(chosen), np.int16)
     entry_of_value[np.array(chosen, int) + 1] = np.arange(len(chosen))
     image = entry_of_value[canvas.raster("label")]
-    if cell_types is None and len(result.record[names.UNKNOWN]["gene"]):
+    if cell_types is None and len(result.record.get(names.UNKNOWN, {}).get("gene", [])):
         image[canvas.raster("unknown") > 0] = len(entries)
         entries.append(("fits no type", _UNKNOWN_COLOR))
     image[~canvas.raster("tissue")] = len(entries)

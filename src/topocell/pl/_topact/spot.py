@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from ..._checks import check_key
+from ..._data.records import SPATIAL
 from ..._data.spots import keys as names
-from ..._data.spots.result import open_result
+from ..._data.spots.finding import open_result
 from ..._spots.grid import Box
 from .._common import axes, finish, plain
 
@@ -75,12 +76,12 @@ def spot_confidence(
             size="x-small",
             color="w" if matrix[t, r] > 0.6 else "k",
         )
-    if obs[keys.label] in result.cell_types:
-        corner = result.radii.index(int(obs[keys.radius])) - 0.5, result.cell_types.index(obs[keys.label]) - 0.5
+    if obs[keys.candidate] in result.cell_types and not np.isnan(obs[keys.radius]):
+        corner = result.radii.index(int(obs[keys.radius])) - 0.5, result.cell_types.index(obs[keys.candidate]) - 0.5
         drawn.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="#d62728", linewidth=2, clip_on=False))
     drawn.set_xticks(range(len(result.radii)), [str(radius) for radius in result.radii])
-    drawn.set_yticks(range(len(matrix)), [plain(name) for name in result.cell_types])
-    x, y = np.asarray(table.obsm[names.SPATIAL])[0, :2]
+    drawn.set_yticks(range(len(matrix)), [plain(name) for name in result.type_names])
+    x, y = np.asarray(table.obsm[SPATIAL])[0, :2]
     drawn.set(xlabel="radius (spots)", title=f"({x:.7g}, {y:.7g}): {plain(obs[keys.label])}")
     drawn.figure.colorbar(image, ax=drawn, label="confidence")
     return finish(drawn, show=show, ax=ax)

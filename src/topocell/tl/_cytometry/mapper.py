@@ -14,7 +14,9 @@ from ..._cytometry import mapper as core
 from ..._cytometry.layout import force_layout, principal_components
 from ..._data.cytometry import keys
 from ..._data.cytometry.events import marker_values
-from ..._data.cytometry.stored import Seed, seed_of
+from ..._data.cytometry.stored import record_of
+from ..._data.objects import install
+from ..._data.records import Seed, seed_of
 
 
 def mapper(
@@ -129,7 +131,8 @@ def mapper(
         "histogram_bins": histogram_bins,
         "rng": seed,
     }
-    entry = keys.record(
+    entry = record_of(
+        adata,
         "mapper",
         params,
         nodes=pd.DataFrame(
@@ -137,9 +140,8 @@ def mapper(
         ),
         edges=pd.DataFrame({"source": edges.row, "target": edges.col, "shared": edges.data}),
     )
-    adata = adata.copy() if copy else adata
-    adata.obsm[key_added], adata.obsm[keys.lens(key_added)], adata.uns[key_added] = membership, coordinates, entry
-    return adata if copy else None
+    obsm = {key_added: membership, keys.lens(key_added): coordinates}
+    return install(adata, copy=copy, obsm=obsm, uns={key_added: entry})
 
 
 def _across(points: np.ndarray, axis: np.ndarray) -> np.ndarray:

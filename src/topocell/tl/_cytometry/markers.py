@@ -13,7 +13,9 @@ from ..._cytometry.panel import find_panel
 from ..._cytometry.scores import auroc, contrasts, marker_products, match_gates
 from ..._data.cytometry import keys
 from ..._data.cytometry.events import clustered_markers, groups, marker_values, members
-from ..._data.cytometry.stored import Seed, seed_of
+from ..._data.cytometry.stored import record_of
+from ..._data.objects import install
+from ..._data.records import Seed, seed_of
 
 
 def marker_correlation(
@@ -62,11 +64,10 @@ def marker_correlation(
         raise ValueError(f"A correlation needs at least two markers, got only {names[0]!r}.")
     correlation, distances = marker_products(values)
     tree = linkage(distances[np.triu_indices(len(names), 1)], "ward")
-    adata = adata.copy() if copy else adata
-    adata.uns[key_added] = keys.record(
-        "marker_correlation", {"layer": layer}, markers=np.array(names), correlation=correlation, linkage=tree
+    record = record_of(
+        adata, "marker_correlation", {"layer": layer}, markers=np.array(names), correlation=correlation, linkage=tree
     )
-    return adata if copy else None
+    return install(adata, copy=copy, uns={key_added: record})
 
 
 def rank_markers(
@@ -129,9 +130,8 @@ def rank_markers(
             **{name: np.take_along_axis(column, order, axis=1).ravel() for name, column in columns.items()},
         }
     )
-    adata = adata.copy() if copy else adata
-    adata.uns[key_added] = keys.record("rank_markers", {"groupby": groupby, "layer": layer}, table=table)
-    return adata if copy else None
+    record = record_of(adata, "rank_markers", {"groupby": groupby, "layer": layer}, table=table)
+    return install(adata, copy=copy, uns={key_added: record})
 
 
 def marker_panel(
@@ -238,11 +238,8 @@ def marker_panel(
         "n_folds": n_folds,
         "rng": seed,
     }
-    adata = adata.copy() if copy else adata
-    adata.uns[key_added] = keys.record(
-        "marker_panel", params, panel=np.array(list(gate["marker"])), gate=gate, table=table
-    )
-    return adata if copy else None
+    record = record_of(adata, "marker_panel", params, panel=np.array(list(gate["marker"])), gate=gate, table=table)
+    return install(adata, copy=copy, uns={key_added: record})
 
 
 def gate_scores(

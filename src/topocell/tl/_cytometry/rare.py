@@ -11,7 +11,8 @@ from ..._cytometry.rare import MAX_MARKERS, find_populations
 from ..._cytometry.scores import contrasts, phenotypes
 from ..._data.cytometry import keys
 from ..._data.cytometry.events import marker_values
-from ..._data.cytometry.stored import Seed, seed_of, store_clusters
+from ..._data.cytometry.stored import record_of, store_clusters
+from ..._data.records import Seed, seed_of
 from ..._log import logger
 
 
@@ -111,8 +112,9 @@ def rare_populations(
     )
     logger.info(f"Found {len(table)} populations, {(table['fraction'] < 0.01).sum()} of them under 1% of the events.")
 
-    adata = adata.copy() if copy else adata
     params = {"layer": layer, "markers": names, "min_size": min_size, "n_runs": n_runs, "rng": seed}
-    store_clusters(adata, key_added, found.labels, keys.record("rare_populations", params, table=table))
-    adata.obs[keys.stability(key_added)] = found.event_stability
-    return adata if copy else None
+    record, obs = (
+        record_of(adata, "rare_populations", params, table=table),
+        {keys.stability(key_added): found.event_stability},
+    )
+    return store_clusters(adata, key_added, found.labels, record, copy=copy, obs=obs)

@@ -10,6 +10,8 @@ from ..._checks import check_choice, check_key_added
 from ..._cytometry.tops import NEGATIVE_RULES, tops_dense, tops_sparse
 from ..._data.cytometry import keys
 from ..._data.cytometry.events import float_type, groups, marker_columns, matrix
+from ..._data.cytometry.stored import step_record
+from ..._data.objects import install
 
 
 def tops(
@@ -85,9 +87,7 @@ def tops(
             for rows in ([None] if codes is None else (np.flatnonzero(codes == c) for c in range(codes.max() + 1)))
         )
 
-    adata = adata.copy() if copy else adata
-    adata.layers[key_added] = scores
     used = None if everything else list(adata.var_names[columns])
     params = {"layer": layer, "negative": negative, "groupby": groupby, "markers": used}
-    adata.uns[key_added] = keys.record("tops", params, n_negative=n_negative)
-    return adata if copy else None
+    record = step_record(adata, "tops", params, n_negative=n_negative)
+    return install(adata, copy=copy, layers={key_added: scores}, uns={key_added: record, keys.arcsinh(key_added): None})

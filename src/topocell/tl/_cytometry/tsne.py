@@ -13,7 +13,8 @@ from ..._cytometry.layout import principal_components
 from ..._cytometry.neighbors import nearest
 from ..._data.cytometry import keys
 from ..._data.cytometry.events import marker_values
-from ..._data.cytometry.stored import Seed, seed_of, store_clusters
+from ..._data.cytometry.stored import is_current, record_of, store_clusters
+from ..._data.records import PARAMS, Seed, record_in, seed_of
 from ..._log import logger
 from ..._parallel import progress, thread_count
 
@@ -91,17 +92,15 @@ def tsne_kmeans(
     with threadpool_limits(1):  # Threads would add up the centres in a varying order.
         labels = KMeans(n_clusters, n_init=10, random_state=seed % 2**32).fit_predict(embedding)
 
-    adata = adata.copy() if copy else adata
     params = {"layer": layer, "markers": names, "n_clusters": n_clusters, "perplexity": perplexity, "rng": seed}
-    store_clusters(adata, key_added, by_size(labels), keys.record("tsne_kmeans", params))
-    adata.obsm[keys.tsne(key_added)] = embedding
-    return adata if copy else None
+    record, obsm = record_of(adata, "tsne_kmeans", params), {keys.tsne(key_added): embedding}
+    return store_clusters(adata, key_added, by_size(labels), record, copy=copy, obsm=obsm)
 
 
 def _xshift_count(adata: AnnData, values: np.ndarray, layer: str | None, names: list[str], n_jobs: int | None) -> int:
     for key in sorted(adata.obs.columns, key=lambda key: key != keys.XSHIFT):
-        if keys.holds(adata.uns, key, "xshift"):
-            used = adata.uns[key]["params"]
+        if (record := record_in(adata, key, "xshift")) and is_current(adata, record):
+            used = record[PARAMS]
             if used.get("layer") == layer and list(used["markers"]) == names:
                 return adata.obs[key].nunique()
     ks = xshift.default_sweep(len(values))

@@ -14,7 +14,9 @@ from ..._cytometry.layout import cluster_tree, force_layout, tree_layout
 from ..._cytometry.neighbors import EXACT_LIMIT, nearest, unit_rows
 from ..._data.cytometry import keys
 from ..._data.cytometry.events import clustered_markers, groups, marker_values
-from ..._data.cytometry.stored import Seed, seed_of, store_clusters
+from ..._data.cytometry.stored import read_result, record_of, store_clusters
+from ..._data.objects import install
+from ..._data.records import PARAMS, Seed, kind_of, seed_of
 from ..._log import logger
 
 _MIN_SWEEP = 5
@@ -126,7 +128,8 @@ def xshift(
         "exact": n_clustered <= EXACT_LIMIT if exact is None else exact,
         "rng": seed,
     }
-    entry = keys.record(
+    entry = record_of(
+        adata,
         "xshift",
         params,
         n_neighbors=ks[chosen],
@@ -134,15 +137,9 @@ def xshift(
         nodes=pd.DataFrame({"size": sizes, "x": x, "y": y}),
         edges=pd.DataFrame({"source": edges[:, 0], "target": edges[:, 1], "angle": angles}),
     )
-    adata = adata.copy() if copy else adata
-    store_clusters(adata, key_added, labels[chosen], entry)
-    adata.obsm.pop(keys.sweep(key_added), None)
-    if len(ks) > 1:
-        columns = {
-            f"K{k}": row.astype(np.min_scalar_type(-int(n))) for k, row, n in zip(ks, labels, counts, strict=True)
-        }
-        adata.obsm[keys.sweep(key_added)] = pd.DataFrame(columns, index=adata.obs_names)
-    return adata if copy else None
+    columns = {f"K{k}": row.astype(np.min_scalar_type(-int(n))) for k, row, n in zip(ks, labels, counts, strict=True)}
+    obsm = {keys.sweep(key_added): pd.DataFrame(columns, index=adata.obs_names)} if len(ks) > 1 else {}
+    return store_clusters(adata, key_added, labels[chosen], entry, copy=copy, obsm=obsm)
 
 
 def _neighbor_counts(n_neighbors: int | Iterable[int] | None, n_events: int) -> list[int]:
@@ -216,7 +213,7 @@ def xshift_layout(
     check_integer("events_per_cluster", events_per_cluster)
     check_integer("n_neighbors", n_neighbors)
     labels = groups(adata, key, "key")
-    used = adata.uns.get(key, {}).get("params", {})
+    used = read_result(adata, key, kind)[PARAMS] if (kind := kind_of(adata.uns.get(key))) else {}
     values, _ = marker_values(adata, used.get("layer"), clustered_markers(adata, key, None), distances=True)
     values = core.prepare(values, noise_threshold=used.get("noise_threshold"), scale=used.get("scale", False))
     seed = seed_of(rng)
@@ -226,8 +223,6 @@ def xshift_layout(
     positions = np.full((adata.n_obs, 2), np.nan, np.float32)
     positions[rows] = force_layout(units, nearest(units, n_neighbors, n_jobs=n_jobs)[0], generator)
 
-    adata = adata.copy() if copy else adata
-    adata.obsm[keys.layout_basis(key)] = positions
     params = {"key": key, "events_per_cluster": events_per_cluster, "n_neighbors": n_neighbors, "rng": seed}
-    adata.uns[keys.layout(key)] = keys.record("xshift_layout", params)
-    return adata if copy else None
+    record = record_of(adata, "xshift_layout", params | {"layer": used.get("layer")})
+    return install(adata, copy=copy, obsm={keys.layout_basis(key): positions}, uns={keys.layout(key): record})

@@ -2,38 +2,37 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix, vstack
 from scipy.special import softmax
 
-from ..._affine import Frames, Matrix, apply, length_factor, preceded, scaling
+from ..._affine import Matrix, length_factor, scaling, to_pixels
 from ..._checks import check_positive
+from ..._data.columns import label_text
 from ..._data.inputs.classifier import MULTINOMIAL, Classifier, check_training, model_for, train
 from ..._data.inputs.limits import check_extent
 from ..._data.inputs.molecules import Section
 from ..._data.inputs.reference import read_reference
-from ..._data.inputs.source import Reading, read_source, units_of
-from ..._data.inputs.truth import Truth, pixels_of, read_truth
-from ..._data.objects import copy_of
+from ..._data.inputs.source import Reading, read_source
+from ..._data.inputs.truth import Truth, read_truth
 from ..._data.platforms import MIN_QUALITY
+from ..._data.records import seed_of
 from ..._data.spots import keys as names
-from ..._data.spots.fields import label_columns, raster_values
-from ..._data.spots.keys import FIXED_BINS, MODAL, Keys
-from ..._data.spots.record import describe_genes
-from ..._data.spots.tables import link, result_uns
-from ..._parallel import thread_map
+from ..._data.spots.keys import FIXED_BINS, Keys
+from ..._data.spots.record import Grid, Run, describe_genes, spots_record
+from ..._data.spots.to_table import add_spots
+from ..._parallel import thread_count, thread_map
 from ..._spots.adapt import FIRST_AMBIENT
 from ..._spots.grid import Box, hull, tiles_touching
 from ..._spots.labelling import Labels
 from ..._spots.plan import Model
 from ..._spots.profiles import normalised, scores, with_ambient
 from ..._spots.slide import SQUARE, Slide, SpotCounts
+from ..._spots.tiles import TileResult
 from ..._spots.windows import Windows
 from .._topact.arguments import check_data
 from .platform import fit_to_slide
@@ -41,18 +40,12 @@ from .platform import fit_to_slide
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
+_MODAL = "modal"  # the classifier recorded for bins that take their modal true type
 _TILE = 256
 # Bins this much closer than the molecules would nearly all be empty.
 _FINEST = 10
 Labeller = Callable[[SpotCounts], tuple[NDArray[np.bool_], NDArray]]
 """Returns which bins of a box get a row, and those bins × types of probabilities."""
-
-
-class _Tile(NamedTuple):
-    box: Box
-    wanted: NDArray[np.bool_]
-    counts: csr_matrix
-    probabilities: NDArray
 
 
 def fixed_bins(
@@ -117,8 +110,6 @@ def fixed_bins(
     >>> sdata.tables["fixed_bins"].n_obs, tc.tl.score_labels(sdata, key="fixed_bins").accuracy < 0.85
     (25, True)
     """
-    from ..._data.spots.elements import replace_result
-
     if isinstance(sdata, AnnData):
         raise TypeError("sdata must be a SpatialData. Wrap the AnnData in one: SpatialData(tables={'bins': adata}).")
     check_positive("size", size)
@@ -135,9 +126,10 @@ def fixed_bins(
     squares, extent = slide.occupied(), slide.bounds()
 
     record: dict[str, Any] = {}
+    seed = seed_of(rng)
     if reference is None:
         known = read_truth(sdata, truth, truth_key, lambda: source.frames)
-        kind, cell_types = MODAL, [name for name in known.cell_types if name != names.UNASSIGNED]
+        kind, cell_types = _MODAL, [name for name in known.cell_types if name != names.UNASSIGNED]
         tallies = _true_types_per_bin(known, cell_types, bin_to_units)
         squares = tallies.index.to_frame().to_numpy() // SQUARE * SQUARE
         extent = hull([extent, _bounds(tallies)])
@@ -145,49 +137,33 @@ def fixed_bins(
     else:
         if not isinstance(reference, Classifier):
             cells = read_reference(reference, cell_type_key, layer, gene_key, n_jobs)
-            reference = train(cells, source.identifiers, source.where, classifier, None, rng)
+            reference = train(cells, source.identifiers, source.where, classifier, None, seed)
         model, match = model_for(reference, source.identifiers, source.where)
         kind, cell_types, record[names.GENES] = reference.kind, reference.cell_types, describe_genes(source, match)
         labeller = _classifier(model, molecules)
     check_extent(extent, in_memory=True)
 
-    def label(box: Box) -> _Tile:
+    def label(box: Box) -> TileResult:
         counts = slide.counts(box)
         wanted, probabilities = labeller(counts)
-        return _Tile(box, wanted, counts.matrix(slide.n_genes)[wanted.ravel()], probabilities)
+        score = probabilities.max(axis=1).astype(np.float32)
+        blank = Labels.blank(len(score), len(cell_types))
+        types = np.where(score > 0, probabilities.argmax(axis=1).astype(np.int16), blank.label)
+        labels = blank._replace(label=types, candidate=types, score=score, radius=np.where(score > 0, 0, blank.radius))
+        return TileResult(box, wanted, labels, np.ascontiguousarray(probabilities[:, None], np.float16), counts)
 
-    tiles = thread_map(label, tiles_touching(squares, SQUARE, 0, extent, _TILE), n_jobs=n_jobs, description="Binning")
-    unit, microns = units_of(sdata, points)
+    boxes = tiles_touching(squares, SQUARE, 0, extent, _TILE)
+    tiles = dict(zip(boxes, thread_map(label, boxes, n_jobs=n_jobs, description="Binning"), strict=True))
     params = {
-        "method": FIXED_BINS, "size": size, "classifier": kind, "cell_type_key": cell_type_key, "layer": layer,
-        "gene_key": gene_key, "truth": truth if isinstance(truth, str) else None, "truth_key": truth_key,
-        "points_key": np.array(points, object) if points else None, "min_quality": min_quality,
-        "section": None if section is None else str(section), "rng": int(rng) if isinstance(rng, Integral) else None,
+        "size": size, "classifier": kind, "cell_type_key": cell_type_key, "layer": layer, "gene_key": gene_key,
+        "truth": truth if isinstance(truth, str) else None, "truth_key": truth_key, "points_key": points or None,
+        "table_key": table_key, "min_quality": min_quality, "rng": seed,
+        "section": None if section is None else label_text(section),
     }  # fmt: skip
-    record |= {
-        names.VERSION: names.FORMAT_VERSION,
-        names.CELL_TYPES: np.array(cell_types, object),
-        names.RADII: np.array([0]),
-        names.UNKNOWN: {
-            "section": np.array([], object),
-            "group": np.array([], np.int8),
-            "gene": np.array([], object),
-            "enrichment": np.array([], np.float32),
-        },
-        names.PARAMS: {name: value for name, value in params.items() if value is not None},
-        names.GRID: {
-            names.ORIGIN: np.array([extent.y0, extent.x0]),
-            names.SHAPE: np.array(extent.shape),
-            names.PIXEL_TO_UNITS: bin_to_units @ scaling(1, extent.x0, extent.y0),
-            names.SPOT_SIZE: float(size),
-            names.UNIT: unit,
-            **({} if np.isnan(microns) else {names.MICRONS_PER_UNIT: microns}),
-        },
-    }
-    var = pd.DataFrame(index=source.genes.to_pylist())
-    target = copy_of(sdata) if copy else sdata
-    replace_result(target, keys, _elements(tiles, extent, keys, record, var, source.frames))
-    return target if copy else None
+    grid = Grid(extent, bin_to_units @ scaling(1, 0.5, 0.5))
+    record = spots_record(FIXED_BINS, params, source, [grid], cell_types=cell_types, radii=[0], **record)
+    run = Run(source, grid, keys, record, pd.DataFrame(index=source.genes.to_pylist()), thread_count(n_jobs))
+    return add_spots(sdata, run, boxes, [tile.wanted for tile in tiles.values()], lambda box, _: tiles[box], copy=copy)
 
 
 def _grid(molecules: Section, size: float) -> tuple[Slide, Matrix]:
@@ -209,7 +185,7 @@ def _true_types_per_bin(truth: Truth, cell_types: list[str], bin_to_units: Matri
     """Return (row, column) × types: the true positions in each bin that has any."""
     parts = []
     for positions, types in truth.batches():
-        rows, columns = pixels_of(positions, bin_to_units)
+        rows, columns = to_pixels(np.linalg.inv(bin_to_units), *positions.T)
         parts.append(pd.DataFrame({"row": rows, "column": columns, "type": types}).value_counts())
     numbers = [truth.cell_types.index(name) + 1 for name in cell_types]
     tallies = pd.concat(parts).groupby(level=[0, 1, 2]).sum().unstack(fill_value=0)
@@ -246,40 +222,3 @@ def _classifier(model: Model, molecules: Section) -> Labeller:
         return wanted, softmax(scores(shared, weights), axis=1) * (np.diff(shared.indptr) > 0)[:, None]
 
     return classify
-
-
-def _elements(
-    tiles: list[_Tile], extent: Box, keys: Keys, record: dict[str, Any], var: pd.DataFrame, frames: Frames
-) -> dict[str, Any]:
-    from ..._data.spots.elements import labels_element, lazy_raster, types_table
-
-    cell_types, pixel_to_units = list(record[names.CELL_TYPES]), record[names.GRID][names.PIXEL_TO_UNITS]
-    probabilities = np.concatenate([tile.probabilities for tile in tiles])
-    score = probabilities.max(axis=1).astype(np.float32)
-    types = np.where(score > 0, probabilities.argmax(axis=1), len(cell_types)).astype(np.int16)
-    labels = Labels(types, types, score, np.where(score > 0, np.float32(0), np.nan), np.zeros(len(types), np.int8))
-    ids = np.arange(1, len(types) + 1, dtype=np.uint32)
-    obs = pd.DataFrame(label_columns(keys, cell_types, labels) | {names.SPOT_ID: ids}, index=ids.astype(str))
-
-    table = AnnData(vstack([tile.counts for tile in tiles], format="csr"), obs, var, result_uns(keys, record))
-    places = np.concatenate(
-        [np.argwhere(t.wanted) + np.array([t.box.y0 - extent.y0, t.box.x0 - extent.x0]) for t in tiles]
-    )
-    table.obsm[names.SPATIAL] = np.column_stack(apply(pixel_to_units, places[:, 1] + 0.5, places[:, 0] + 0.5))
-    table.obsm[keys.confidence] = probabilities[:, None].astype(np.float16)
-    link(table, keys.spots, names.SPOT_ID)
-
-    def raster(values: NDArray, *, many_ids: bool) -> Any:
-        pieces = [(tile.box, np.zeros(tile.box.shape, values.dtype)) for tile in tiles]
-        parts = np.split(values, np.cumsum([len(tile.probabilities) for tile in tiles])[:-1])
-        for (_, piece), tile, part in zip(pieces, tiles, parts, strict=True):
-            piece[tile.wanted] = part
-        lazy = lazy_raster(pieces, extent, values.dtype)
-        return labels_element(lazy, preceded(frames, pixel_to_units), many_ids=many_ids)
-
-    return {
-        keys.label: table,
-        keys.spots: raster(ids, many_ids=True),
-        keys.raster: raster(raster_values(types, len(cell_types)), many_ids=False),
-        keys.types: types_table(keys, record, np.bincount(types, minlength=len(cell_types))),
-    }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,19 +12,20 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
 from ..._checks import check_positive
+from ..._colors import UNASSIGNED
 from ..._data.inputs.classifier import MULTINOMIAL, Classifier, merging, model_for
 from ..._data.inputs.genes import NAMES, as_text
 from ..._data.inputs.molecules import Section
 from ..._data.inputs.reference import Reference, read_reference
 from ..._data.inputs.source import Reading, read_source
 from ..._data.platforms import MIN_QUALITY
-from ..._data.spots.keys import UNASSIGNED, Keys
+from ..._data.spots.keys import Keys
 from ..._data.spots.planning import plan_sections
-from ..._data.tally import GOOD_RECALL
-from ..._parallel import progress, thread_count, thread_map
+from ..._parallel import on_threads, progress, thread_count
 from ..._spots.adapt import FIRST_AMBIENT
 from ..._spots.plan import Model
 from ..._spots.profiles import Floats, divergences, normalised, smoothed, with_ambient
+from ..._stats.tally import GOOD_RECALL
 from .._topact.arguments import check_data, check_options
 from .folds import split_cells
 from .platform import fit_to_slide
@@ -195,9 +197,7 @@ def _window_depth(section: Section, model: Model, spot_size: float | None, radiu
     """Return the molecules of the shared genes in the largest window that a run would use."""
     options = check_options(MULTINOMIAL, spot_size, radius, "disk", None, False, None)
 
-    def run(function: Any, items: Sequence[Any], description: str) -> list[Any]:
-        return thread_map(function, items, n_jobs=threads, description=description)
-
+    run = partial(on_threads, n_jobs=threads)
     (job,) = plan_sections([section], model, options, in_memory=False, threads=threads, run=run)
     return float(job.survey.shared_density * job.plan.windows.areas()[-1])
 

@@ -8,15 +8,18 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from ..._affine import to_pixels
 from ..._checks import check_key, examples
-from ..._data.inputs.truth import TILE, numbered_types, pixels_of, read_truth
+from ..._data.inputs.truth import TILE, numbered_types, read_truth
 from ..._data.spots import keys as names
-from ..._data.spots.fields import raster_values, type_numbers
+from ..._data.spots.finding import open_result
 from ..._data.spots.keys import Keys
-from ..._data.spots.result import Result, TableResult, open_result
-from ..._data.tally import Calls, LabelScores, Tally
+from ..._data.spots.naming import naming_of
+from ..._data.spots.record import read_record
+from ..._data.spots.result import Result
 from ..._log import logger
 from ..._spots.grid import Box
+from ..._stats.tally import Calls, LabelScores, Tally
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -81,11 +84,11 @@ def score_labels(
         if section is not None:
             result = open_result(data, key, section)
             table = result.spots(result.box)
-        return _score_columns(table.obs, truth, Keys(key), rename)
+        return _score_columns(table, truth, Keys(key), rename)
 
     result = open_result(data, key, section)
     known = read_truth(data, truth, truth_key, lambda: result.frames)
-    tally, n_true, n_covered = Tally(known.cell_types, result.cell_types, rename), 0, 0
+    tally, n_true, n_covered = Tally(known.cell_types, result.labels, rename), 0, 0
     for positions, types in known.batches():
         calls, covered = _calls_at(result, positions)
         n_true, n_covered = n_true + len(types), n_covered + int(covered.sum())
@@ -116,11 +119,16 @@ def _table_with(data: Any, truth: str, key: str) -> AnnData | None:
     return tables[found[0]]
 
 
-def _score_columns(obs: pd.DataFrame, truth: str, keys: Keys, rename: Mapping[Any, Any] | None) -> LabelScores:
+def _score_columns(table: AnnData, truth: str, keys: Keys, rename: Mapping[Any, Any] | None) -> LabelScores:
+    obs = table.obs
     (true_types, true), (labels, label) = numbered_types(obs[truth]), numbered_types(obs[keys.label])
     candidate = label
     if keys.candidate in obs:
         candidates, candidate = numbered_types(obs[keys.candidate])
+        if record := read_record(table, keys.label):  # the candidates keep the names that the run gave
+            given = list(record[names.LABELS])
+            renamed = dict(zip(given, naming_of(obs, keys, given).renamed, strict=True))
+            candidates = [renamed.get(name, name) for name in candidates]
         labels, candidate = labels + candidates, np.where(candidate > 0, candidate + len(labels), 0)
     score = obs[keys.score].to_numpy(float) if keys.score in obs else np.full(len(obs), np.nan)
     tally = Tally(true_types, labels, rename)
@@ -130,7 +138,7 @@ def _score_columns(obs: pd.DataFrame, truth: str, keys: Keys, rename: Mapping[An
 
 def _calls_at(result: Result, positions: NDArray[np.float64]) -> tuple[Calls, NDArray[np.bool_]]:
     """Return the result at some positions, and whether each has one. Only the tiles that hold them are read."""
-    rows, columns = pixels_of(positions, result.pixel_to_units)
+    rows, columns = to_pixels(np.linalg.inv(result.pixel_to_units), *positions.T)
     calls = Calls(np.zeros(len(rows), np.intp), np.zeros(len(rows), np.intp), np.full(len(rows), np.nan))
     covered = np.zeros(len(rows), bool)
     inside = np.flatnonzero((rows >= 0) & (rows < result.box.y1) & (columns >= 0) & (columns < result.box.x1))
@@ -140,21 +148,7 @@ def _calls_at(result: Result, positions: NDArray[np.float64]) -> tuple[Calls, ND
         y, x = rows[where], columns[where]
         box = Box(int(y.min()), int(y.max()) + 1, int(x.min()), int(x.max()) + 1)
         pixels = y - box.y0, x - box.x0
-        covered[where], calls.label[where] = (result.raster(field, box)[pixels] for field in ("tissue", "label"))
-        calls.candidate[where], calls.score[where] = (
-            _candidates(result, box)[pixels],
-            result.raster("score", box)[pixels],
-        )
+        covered[where] = result.raster("tissue", box)[pixels]
+        for field, values in calls._asdict().items():
+            values[where] = result.raster(field, box)[pixels]
     return calls, covered
-
-
-def _candidates(result: Result, box: Box) -> NDArray:
-    """Return the raster of the most likely types, from 1."""
-    n_types = len(result.cell_types)
-    if not isinstance(result, TableResult):
-        return result.raster("candidate", box) % (n_types + 1)
-    order, rows, columns = result._within(box)
-    raster = np.zeros(box.shape, np.int16)
-    numbers = type_numbers(result.table.obs[result.keys.candidate].array[order], result.cell_types)
-    raster[rows - box.y0, columns - box.x0] = raster_values(numbers, n_types)
-    return raster

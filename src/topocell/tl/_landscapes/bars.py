@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from ..._checks import check_choice, check_positive
 from ..._data.landscapes import keys
 from ..._data.landscapes.gather import gather
-from ..._data.landscapes.stored import Data, load_observed
+from ..._data.landscapes.stored import Data, load
 from ..._parallel import progress
 from ..._topology import lines as line_bars
 from ..._topology.loop import shortest_loop
@@ -59,7 +59,7 @@ def barcode(
     >>> len(tc.tl.barcode(adata, codensity=50).query("birth < 10 and death > 20"))
     4
     """
-    stored = load_observed(data, key, table_key)
+    stored = load(data, key, table_key, observed=True)
     position = stored.position(cloud)
     degree = stored.params["degree"] if degree is None else degree
     check_choice("degree", degree, (0, 1))
@@ -118,7 +118,7 @@ def landscape_loop(
     >>> bool(np.hypot(loop["x"], loop["y"]).min() > 30)
     True
     """
-    stored = load_observed(data, key, table_key)
+    stored = load(data, key, table_key, observed=True)
     position = stored.position(cloud)
     name = stored.clouds.index[position]
     if stored.params["degree"] != 1:
@@ -187,15 +187,7 @@ def persistence(
     if max_edge is not None:
         check_positive("max_edge", max_edge)
     longest = np.inf if max_edge is None else float(max_edge)
-    clouds, params = gather(
-        data,
-        cell_type=cell_type,
-        cell_type_key=cell_type_key,
-        table_key=table_key,
-        groupby=groupby,
-        regions=regions,
-        function=None,
-    )
+    clouds = gather(data, cell_type, cell_type_key, table_key, groupby, regions, None)
     named = dict(zip(clouds.table.index, clouds.points, strict=True))
     for name, xy in named.items():
         if filtration == "rips" and _count_edges(xy, longest) > MAX_RIPS_EDGES:
@@ -210,7 +202,7 @@ def persistence(
     ]
     bars = pd.concat(tables, ignore_index=True)
     bars.insert(0, "cloud", pd.Categorical(bars.pop("cloud"), categories=list(named)))
-    bars.attrs = params | {"filtration": filtration, "max_edge": max_edge}
+    bars.attrs = dict(clouds.params) | {"filtration": filtration, "max_edge": max_edge}
     return bars
 
 

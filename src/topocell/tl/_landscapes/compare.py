@@ -10,12 +10,12 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._checks import check_integer, examples
+from ..._data.columns import storable, unique_names
 from ..._data.landscapes import keys
-from ..._data.landscapes.describe import storable, unique_names
-from ..._data.landscapes.stored import Collection, Data, holder, load
+from ..._data.landscapes.stored import Collection, Data, holder, load, store
+from ..._data.records import PARAMS, seed_of
 from ..._log import logger
 from ..._topology.statistics import permutation_test, strata_of
-from .store import seed_of, store
 
 _MUST_AGREE = ("degree", "function", "n_neighbors", "max_edge", "n_landscapes", "null")
 
@@ -25,7 +25,7 @@ def landscape_test(
     groupby: str,
     *,
     groups: Sequence[Any] | None = None,
-    sample_key: str | None = None,
+    sample_key: str | bool | None = None,
     k: int = 1,
     n_permutations: int = 9999,
     rng: Any = 0,
@@ -50,8 +50,7 @@ def landscape_test(
     groups
         Two or more groups to compare. All by default.
     sample_key
-        A column that names each cloud's animal or section. Pass it whenever a sample has several clouds and
-        the conclusion is about samples: each sample's clouds of one group are then averaged first. A sample
+        As in :func:`topocell.get.landscape_means`: each sample's clouds of one group are averaged first. A sample
         with several groups is its own control, and exchanges labels only within itself. Subsamples of one
         cloud always count once.
     k
@@ -92,9 +91,11 @@ def landscape_test(
     labels = stored.groups(groupby, groups)
     if len(labels.categories) < 2:
         raise ValueError(f"A test needs two or more groups, but {groupby!r} has only {examples(labels.categories)}.")
-    units = stored.units(stored.kth(k), labels, sample_key)
+    units = stored.units(stored.kth(k), labels, groupby, sample_key)
     strata = strata_of(units.samples)
-    outcome = permutation_test(units.values, units.groups, strata, n_permutations, np.random.default_rng(rng))
+    outcome = permutation_test(
+        units.values, units.groups, strata, n_permutations, np.random.default_rng(seed := seed_of(rng))
+    )
 
     sizes, unit = np.bincount(units.groups), "clouds" if units.sample_key is None else "samples"
     counted = ", ".join(f"{size} {name}" for size, name in zip(sizes, labels.categories, strict=True))
@@ -105,9 +106,9 @@ def landscape_test(
     test = outcome._asdict() | {
         "groups": labels.categories.to_numpy(dtype=object),
         "n": sizes,
-        keys.PARAMS: params | {"rng": seed_of(rng)},
+        PARAMS: params | {"rng": seed},
     }
-    return store(data, holder(data, key, table_key)[0], key, replace(stored, test=test), copy=copy)
+    return store(data, key, replace(stored, test=test), table_key=holder(data, key, table_key)[0], copy=copy)
 
 
 def _count_labellings(groups: np.ndarray, strata: np.ndarray) -> int:
@@ -185,9 +186,10 @@ def join_landscapes(
         shared | {"joined": True, "n_repeats": max(part.params.get("n_repeats") or 0 for part in parts) or None},
         np.concatenate([part.points for part in parts]),
         np.concatenate([part.outlines for part in parts]),
+        {},
     )
     result = AnnData()
-    store(result, None, key_added, joined, copy=False)
+    store(result, key_added, joined)
     return result
 
 

@@ -3,10 +3,9 @@
 from typing import Any
 
 from ..._data.landscapes import keys
-from ..._data.landscapes.compute import compute
 from ..._data.landscapes.gather import gather
-from ..._data.landscapes.stored import Data
-from .store import store
+from ..._data.landscapes.stored import Data, store
+from .compute import compute
 
 
 def mph_landscape(
@@ -90,8 +89,8 @@ def mph_landscape(
         ``obs`` columns that are constant within every cloud.
     ``points``, ``outlines``
         The x, y and codensity of each cloud's points in turn, and each cloud's region as WKT.
-    ``params``, ``format_version``
-        The arguments, and the version of this layout.
+    ``params``, ``derived_from``
+        The arguments, and what tells later steps whether the points have changed.
 
     Examples
     --------
@@ -101,15 +100,7 @@ def mph_landscape(
     >>> adata.uns["mph_landscape"]["landscapes"].shape
     (4, 3, 100, 100)
     """
-    clouds, params = gather(
-        data,
-        cell_type=cell_type,
-        cell_type_key=cell_type_key,
-        table_key=table_key,
-        groupby=groupby,
-        regions=regions,
-        function=function,
-    )
+    clouds = gather(data, cell_type, cell_type_key, table_key, groupby, regions, function)
     collection = compute(
         clouds,
         n_neighbors=n_neighbors,
@@ -119,6 +110,5 @@ def mph_landscape(
         degree=degree,
         n_landscapes=n_landscapes,
         n_jobs=n_jobs,
-        params=params,
     )
-    return store(data, params["table_key"], key_added, collection, copy=copy)
+    return store(data, key_added, collection, copy=copy)

@@ -6,19 +6,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import shapely
 from anndata import AnnData
 
+from ..._cells.regions import spots_of_types
 from ..._checks import check_choice, check_integer
+from ..._data.columns import label_text
+from ..._data.frames import rows_within
 from ..._data.landscapes import keys
-from ..._data.landscapes.gather import coordinates, rows_within, split
-from ..._data.landscapes.stored import Collection, Data, holder, load_observed
-from ..._data.spots.keys import Keys
+from ..._data.landscapes.gather import coordinates
+from ..._data.landscapes.stored import Collection, Data, holder, load, store
+from ..._data.records import seed_of
+from ..._data.sections import rows_by
+from ..._data.spots.finding import open_result
+from ..._data.spots.keys import LAYOUT, STORE
+from ..._data.spots.record import read_record
 from ..._log import logger
 from ..._parallel import progress, thread_map
 from ..._topology.landscape import landscape
 from ..._topology.presentation import codensity, presentation
 from ..._topology.statistics import deviation_test, integration_weights
-from .store import seed_of, store
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 
@@ -88,17 +95,17 @@ def landscape_null(
     >>> adata.uns["mph_landscape_null"]["clouds"]["p_value"].tolist()
     [0.05]
     """
-    from scipy.stats import false_discovery_control
+    from ..._stats.groups import adjust
 
     check_integer("n_draws", n_draws, 2)
     check_choice("source", source, (None, "rows", "uniform"))
     table_key, table = holder(data, key, table_key)
-    stored = load_observed(data, key, table_key)
+    stored = load(data, key, table_key, observed=True)
     observed = stored.kth(k)
     in_store = (
-        "spatial" not in table.obsm
+        table_key is not None
         and all(stored.outlines)
-        and table_key == Keys(str(stored.params.get("cell_type_key"))).types
+        and read_record(table, str(stored.params.get("cell_type_key"))).get(LAYOUT) == STORE
     )
     if source is None:
         has_choice = any(stored.params.get(name) is not None for name in ("cell_type", "function"))
@@ -107,11 +114,11 @@ def landscape_null(
     if source == "uniform":
         draws = [_uniform(stored, i) for i in range(len(observed))]
     else:
-        draws = _from_store(stored, data) if in_store else _from_rows(stored, table)
+        draws = _from_store(stored, data, str(table_key)) if in_store else _from_rows(stored, data, table)
 
     weights = np.outer(*(integration_weights(axis, axis[0], axis[-1]) for axis in stored.grid))
     means, integrals, p_values = np.empty_like(stored.landscapes), np.empty((len(draws), n_draws)), np.empty(len(draws))
-    generators = np.random.default_rng(rng).spawn(len(draws))
+    generators = np.random.default_rng(seed := seed_of(rng)).spawn(len(draws))
     for cloud in progress(range(len(draws)), description="Null model"):
         random = _random_landscapes(stored, cloud, draws[cloud], generators[cloud].spawn(n_draws), n_jobs)
         means[cloud], integrals[cloud] = random.mean(axis=0), np.tensordot(random[:, k - 1], weights)
@@ -123,19 +130,21 @@ def landscape_null(
         null_integral=expected,
         z_score=(integral - expected) / np.where(spread > 1e-9 * expected, spread, np.nan),
         p_value=p_values,
-        p_adjusted=false_discovery_control(p_values),
+        p_adjusted=adjust(p_values, "fdr_bh"),
     )
     params = stored.params | {
         "null": "excess" if subtract else "mean",
         "null_source": source,
         "null_k": int(k),
-        "null_rng": seed_of(rng),
+        "null_rng": seed,
         "n_draws": int(n_draws),
     }
-    result = replace(
-        stored, landscapes=stored.landscapes - means if subtract else means, clouds=clouds, params=params, test=None
+    landscapes, origin = (
+        stored.landscapes - means if subtract else means,
+        {**stored.derived_from, "observed": {"key": key}},
     )
-    return store(data, table_key, f"{key}_null" if key_added is None else key_added, result, copy=copy)
+    result = replace(stored, landscapes=landscapes, clouds=clouds, params=params, derived_from=origin, test=None)
+    return store(data, f"{key}_null" if key_added is None else key_added, result, table_key=table_key, copy=copy)
 
 
 def _random_landscapes(
@@ -154,34 +163,29 @@ def _random_landscapes(
     return landscapes
 
 
-def _from_store(stored: Collection, sdata: Any) -> list[Draw]:
+def _from_store(stored: Collection, sdata: Any, table_key: str) -> list[Draw]:
     """Draw each cloud from a store's spots in its region."""
-    import shapely
-
-    from ..._data.spots.regions import spots_of_types
-    from ..._data.spots.result import open_result
 
     def sampler(pool: np.ndarray, n_points: int) -> Draw:
         return lambda rng: pool[rng.choice(len(pool), n_points, replace=False)]
 
-    pools = spots_of_types(open_result(sdata, stored.params["cell_type_key"]), None, shapely.from_wkt(stored.outlines))
+    pools = spots_of_types(
+        open_result(sdata, stored.params["cell_type_key"], beside=table_key), None, shapely.from_wkt(stored.outlines)
+    )
     return [sampler(pool, len(stored.cloud_points(cloud)[0])) for cloud, pool in enumerate(pools)]
 
 
-def _from_rows(stored: Collection, table: AnnData) -> list[Draw]:
+def _from_rows(stored: Collection, data: Data, table: AnnData) -> list[Draw]:
     """Draw each cloud from the table's rows of its group and region."""
-    import shapely
-
     if stored.params.get("joined"):
         raise ValueError("A joined collection has no rows. Pass source='uniform', or draw before joining.")
-    xy, groupby = coordinates(table, "The table"), stored.params.get("groupby")
-    groups, group_rows = split(table.obs, groupby, "the table")
-    positions = np.zeros(len(stored.clouds), int)
-    if groups is not None:
+    xy, groupby = coordinates(data, table, "The table"), stored.params.get("groupby")
+    groups, positions = rows_by(table.obs, groupby), np.zeros(len(stored.clouds), int)
+    if groupby is not None:
         # The group is the first column, under a name that storing may have changed.
-        positions = pd.Index(map(str, groups)).get_indexer(list(map(str, stored.clouds.iloc[:, 0])))
+        positions = pd.Index(map(label_text, groups)).get_indexer(list(map(label_text, stored.clouds.iloc[:, 0])))
     pools = [np.zeros(0, int)] * len(positions)
-    for group, rows in enumerate(group_rows):
+    for group, rows in enumerate(groups.values()):
         clouds, rows = np.flatnonzero(positions == group), rows[np.isfinite(xy[rows]).all(axis=1)]
         outlines = stored.outlines[clouds]
         found = rows_within(xy, rows, shapely.from_wkt(outlines)) if any(outlines) else [rows] * len(clouds)
@@ -202,8 +206,6 @@ def _from_rows(stored: Collection, table: AnnData) -> list[Draw]:
 
 def _uniform(stored: Collection, cloud: int) -> Draw:
     """Draw a cloud from the area of its region, or of its convex hull."""
-    import shapely
-
     own, outline = stored.cloud_points(cloud)[0], stored.outlines[cloud]
     region = shapely.from_wkt(outline) if outline else shapely.multipoints(own).convex_hull
     if not len(own) or region.area == 0:

@@ -1,18 +1,20 @@
 """Landscapes of repeated subsamples."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..._checks import check_integer, examples
+from ..._data.columns import unique_names
 from ..._data.landscapes import keys
-from ..._data.landscapes.compute import compute
-from ..._data.landscapes.describe import unique_names
 from ..._data.landscapes.gather import Clouds, gather
-from ..._data.landscapes.stored import Data
+from ..._data.landscapes.source import for_clouds
+from ..._data.landscapes.stored import Data, store
+from ..._data.records import seed_of
 from ..._log import logger
-from .store import seed_of, store
+from .compute import compute
 
 
 def landscape_subsample(
@@ -65,18 +67,10 @@ def landscape_subsample(
     """
     check_integer("n_points", n_points)
     check_integer("n_repeats", n_repeats)
-    whole, params = gather(
-        data,
-        cell_type=cell_type,
-        cell_type_key=cell_type_key,
-        table_key=table_key,
-        groupby=groupby,
-        regions=regions,
-        function=function,
-    )
-    params |= {"n_points": int(n_points), "n_repeats": int(n_repeats), "rng": seed_of(rng)}
-    collection = compute(_subsamples(whole, n_points, n_repeats, np.random.default_rng(rng)), params=params, **options)
-    return store(data, params["table_key"], key_added, collection, copy=copy)
+    whole = gather(data, cell_type, cell_type_key, table_key, groupby, regions, function)
+    params = {"n_points": int(n_points), "n_repeats": int(n_repeats), "rng": seed_of(rng)}
+    clouds = _subsamples(whole, n_points, n_repeats, np.random.default_rng(params["rng"]))
+    return store(data, key_added, compute(replace(clouds, params={**whole.params, **params}), **options), copy=copy)
 
 
 def _subsamples(whole: Clouds, n_points: int, n_repeats: int, rng: np.random.Generator) -> Clouds:
@@ -96,4 +90,5 @@ def _subsamples(whole: Clouds, n_points: int, n_repeats: int, rng: np.random.Gen
         table.set_axis(unique_names([f"{name}_{repeat}" for name, repeat in zip(table.index, repeats, strict=True)])),
         None if whole.values is None else [whole.values[source][rows] for source, rows in draws],
         None if whole.outlines is None else [whole.outlines[source] for source in sources],
+        derived_from=for_clouds(whole.derived_from, sources),
     )

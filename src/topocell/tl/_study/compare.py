@@ -1,23 +1,16 @@
 """`tl.compare_groups`."""
 
-import math
-import warnings
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from scipy import stats
 
 from ..._checks import check_choice, check_positive, examples
 from ..._data.samples import Grouping, check_values
 from ..._data.study import keys
 from ..._log import logger
-
-Floats = NDArray[np.float64]
-_NUMBERS = ("difference", "ci_low", "ci_high", "effect_size", "effect_low", "effect_high", "statistic", "p_value")
+from ..._stats.groups import adjust, compare_two
 
 
 def compare_groups(
@@ -104,7 +97,9 @@ def compare_groups(
             for group, other in pairs:
                 what = {"value": value} | ({} if grouping.within is None else {grouping.within: level})
                 what |= {"group": group, "reference": other, "unit": grouping.sample_key or "row"}
-                rows.append(what | _compare(units[group], units[other], grouping.sample_key is not None, test, alpha))
+                rows.append(
+                    what | compare_two(units[group], units[other], grouping.sample_key is not None, test, alpha)
+                )
     if not rows:
         raise ValueError("There is nothing to compare: pass at least one column as values.")
     result = pd.DataFrame(rows)
@@ -115,87 +110,3 @@ def compare_groups(
         if note:
             logger.warning(note)
     return result
-
-
-def _compare(first: pd.Series, second: pd.Series, by_sample: bool, test: str, alpha: float) -> dict[str, Any]:
-    shared = first.index.intersection(second.index) if by_sample else []
-    paired, notes = len(shared) > 0, []
-    if paired:
-        if unpaired := len(first) + len(second) - 2 * len(shared):
-            notes.append(
-                f"{len(shared)} samples are in both groups, so the test is paired and leaves out {unpaired} others. "
-                "If they are different animals, give them different names."
-            )
-        first, second = first.loc[shared], second.loc[shared]
-    a, b = first.to_numpy(), second.to_numpy()
-    row = {"n_group": len(a), "n_reference": len(b), "mean_group": first.mean(), "mean_reference": second.mean()}
-    row |= {"test": {"t": ("Welch", "paired t"), "rank": ("Mann-Whitney", "Wilcoxon")}[test][paired]}
-    row |= dict.fromkeys(_NUMBERS, np.nan) | {"difference": row["mean_group"] - row["mean_reference"]}
-    counted = f"{len(a)} pairs" if paired else f"{len(a)} and {len(b)} {'samples' if by_sample else 'rows'}"
-    if min(len(a), len(b)) < 2:
-        return row | {"note": " ".join([*notes, f"Too few samples for any test: {counted}. Each group needs two."])}
-
-    spread = np.std(a - b, ddof=1) if paired else np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / 2)
-    varies = spread > 1e-12 * max(np.abs(a).max(), np.abs(b).max())
-    if varies:
-        row |= _t_test(a, b, paired, spread, alpha)
-    if not varies and np.isclose(row["mean_group"], row["mean_reference"], rtol=1e-12, atol=0):
-        row["p_value"] = 1.0
-    elif test == "rank" or not varies:
-        if test == "t":
-            row["test"] = ("Mann-Whitney", "Wilcoxon")[paired]
-            notes.append("The values do not vary within the groups, so a rank test replaces the t-test.")
-        row["statistic"], row["p_value"] = _rank_test(a, b, paired)
-
-    orders = 2 ** min(len(a), 60) if paired else math.comb(min(len(a), 60) + min(len(b), 60), min(len(a), 60))
-    if 2 / orders > alpha:
-        notes.append(
-            f"Too few samples for a rank or permutation test to succeed: with {counted}, p ≥ {2 / orders:.2g}."
-            + (" The t-test's p rests wholly on normality." if test == "t" and varies else "")
-        )
-    return row | {"note": " ".join(notes)}
-
-
-def _t_test(a: Floats, b: Floats, paired: bool, spread: float, alpha: float) -> dict[str, float]:
-    with warnings.catch_warnings():
-        # One group of equal values, such as counts of zero, is no loss of precision.
-        warnings.filterwarnings("ignore", "Precision loss", RuntimeWarning)
-        outcome = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
-    error = spread / np.sqrt(len(a)) if paired else np.sqrt(a.var(ddof=1) / len(a) + b.var(ddof=1) / len(b))
-    unbiased = 1 - 3 / (4 * (len(a) - 1 if paired else len(a) + len(b) - 2) - 1)
-    low, high = (_noncentrality(outcome.statistic, outcome.df, level) for level in (1 - alpha / 2, alpha / 2))
-    effects = np.array([unbiased * outcome.statistic, low, high]) * error / spread
-    numbers = a.mean() - b.mean(), *outcome.confidence_interval(1 - alpha), *effects, outcome.statistic, outcome.pvalue
-    return dict(zip(_NUMBERS, map(float, numbers), strict=True))
-
-
-def _noncentrality(t: float, df: float, level: float) -> float:
-    """Return the noncentrality at which a t statistic is at the quantile `level` of its distribution."""
-    from scipy.optimize import brentq
-    from scipy.special import ndtr
-
-    # T = (Z + δ) / S, averaged over quantiles of S. SciPy's own distribution is NaN far in its tails.
-    spreads = np.sqrt(stats.chi2.ppf((np.arange(500) + 0.5) / 500, df) / df)
-    reach = abs(t) * spreads[-1] + 40
-    return brentq(lambda shift: ndtr(t * spreads - shift).mean() - level, -reach, reach)
-
-
-def _rank_test(a: Floats, b: Floats, paired: bool) -> tuple[float, float]:
-    if paired:
-        return tuple(stats.wilcoxon(a, b))
-    # With ties SciPy would use the normal approximation, which is too bold for a handful of samples.
-    few = len(a) + len(b) <= 15 and len(np.unique(np.r_[a, b])) < len(a) + len(b)
-    return tuple(stats.mannwhitneyu(a, b, method=stats.PermutationMethod() if few else "auto"))
-
-
-def adjust(p_values: Floats, correction: str | None) -> Floats:
-    """Correct for the number of tests that were made."""
-    adjusted, tested = p_values.copy(), np.flatnonzero(~np.isnan(p_values))
-    if correction == "fdr_bh" and len(tested):
-        adjusted[tested] = stats.false_discovery_control(p_values[tested])
-    elif correction == "bonferroni":
-        adjusted *= len(tested)
-    elif correction == "holm":
-        order = tested[np.argsort(p_values[tested])]
-        adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)

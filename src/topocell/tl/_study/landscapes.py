@@ -6,17 +6,17 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
+from ..._cells.regions import spots_of_types
 from ..._checks import examples
+from ..._data.columns import names_of, plain_columns, storable, unique_names
 from ..._data.landscapes import keys as landscapes
-from ..._data.landscapes.compute import compute
-from ..._data.landscapes.describe import storable, unique_names
 from ..._data.landscapes.gather import Clouds
+from ..._data.landscapes.stored import store
 from ..._data.spots import keys as topact
-from ..._data.spots import regions as rasters
 from ..._data.study import keys
 from ..._data.study.cohort import Cohort, Design, naming, sections_of, with_facts
-from ..._data.study.section import Section, names_of
-from .._landscapes.store import store
+from ..._data.study.section import Section
+from .._landscapes.compute import compute
 
 
 def cohort_landscapes(
@@ -54,7 +54,7 @@ def cohort_landscapes(
     -------
     An AnnData without rows, whose ``uns[key_added]`` is laid out as by :func:`mph_landscape`. Its table of clouds has
     each patch's `section`, the columns of `design`, its `region` and the columns of the shapes. It can be saved, and
-    every function for landscapes accepts it; pass them ``sample_key="sample"``.
+    every function for landscapes accepts it.
 
     Examples
     --------
@@ -79,20 +79,19 @@ def cohort_landscapes(
                     raise KeyError(f"kind={kind!r} was given, but the shapes have no column {keys.KIND!r}.")
                 shapes = shapes[shapes[keys.KIND] == kind]
             numbers = slide.result.numbers_of(cell_types, "cell_type")
-            points += rasters.spots_of_types(slide.result, numbers, shapes.geometry.to_numpy(), n_jobs)
+            points += spots_of_types(slide.result, numbers, shapes.geometry.to_numpy(), n_jobs)
         outlines += list(shapes.geometry.to_wkt(rounding_precision=-1))
-        columns = pd.DataFrame(shapes.loc[:, shapes.dtypes != "geometry"])
+        columns = plain_columns(shapes)
         parts.append(columns.assign(**{landscapes.REGION: shapes.index.to_flat_index()}))
     if not points:
         raise ValueError(f"No section has a patch of kind={kind!r}.")
 
     rows = with_facts(parts, facts)
     names = [f"{section}_{region}" for section, region in zip(rows[keys.SECTION], rows[landscapes.REGION], strict=True)]
-    table = pd.DataFrame({keys.valid(str(c)): storable(rows[c].array) for c in rows}, index=unique_names(names))
+    table = pd.DataFrame({keys.valid(c): storable(rows[c].array) for c in rows}, index=unique_names(names))
     params = {"cell_type": cell_types, "regions": regions, "kind": kind}
     result = AnnData()
-    collection = compute(Clouds(points, table, None, outlines), n_jobs=n_jobs, params=params, **options)
-    store(result, None, key_added, collection, copy=False)
+    store(result, key_added, compute(Clouds(points, table, None, outlines, params=params), n_jobs=n_jobs, **options))
     return result
 
 

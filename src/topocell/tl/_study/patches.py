@@ -6,29 +6,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import shapely
-from numpy.typing import NDArray
 
 from ..._affine import apply, length_factor
-from ..._cells.sizes import SMALLEST_CELL
 from ..._checks import check_integer, check_positive
+from ..._data.columns import names_of
+from ..._data.records import seed_of
 from ..._data.spots import keys as topact
-from ..._data.spots import regions as rasters
-from ..._data.spots.result import Result
 from ..._data.study import keys
-from ..._data.study.section import Section, names_of
-from ..._data.study.stored import check_free, install, new_patch_table, origin, record, shapes_element
+from ..._data.study.patches import check_free_for_patches, store_patches
+from ..._data.study.section import Section
 from ..._log import logger
-from ..._parallel import thread_map
-from ..._spots.grid import Box
-from .._landscapes.store import seed_of
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
-_BINS_ACROSS_A_PATCH = 24
-_MOST_BINS = 16_000_000
 _FEWEST_SPOTS_ACROSS = 4
-_SMALLEST_STRUCTURE = 5  # of the smallest cells
 
 
 def patches(
@@ -98,12 +90,12 @@ def patches(
     """
     from geopandas import GeoDataFrame
 
-    from ..._cells.blobs import find_blobs, free_squares
+    from ..._cells.patches import find_squares
 
     slide = Section(sdata, key, section)
-    result, around = slide.result, names_of(around)
+    result, around = slide.whole_result, names_of(around)
     name = slide.name(keys.PATCHES) if key_added is None else key_added
-    check_free(sdata, keys.patch_table(name), name, keys.PATCHES, "min_density")
+    check_free_for_patches(slide, name)
     numbers = result.numbers_of(around, "around")
     check_positive("size", size)
     if min_density is not None:
@@ -120,18 +112,12 @@ def patches(
             "It is the side of a patch in the element's units."
         )
 
-    step = max(1, int(side // _BINS_ACROSS_A_PATCH), int(np.ceil(np.sqrt(result.box.area / _MOST_BINS))))
-    share, tissue = _coarse_shares(result, numbers, step, n_jobs)
-    smallest = min(_SMALLEST_STRUCTURE * SMALLEST_CELL * slide.scale**2, side**2 / 16)
-    blobs, needed = find_blobs(share, tissue, side / step, smallest / step**2, min_density)
-    # On the edges of spots, so that equal patches hold equally many.
-    structures = np.rint(np.column_stack([blobs.y, blobs.x]) * step - side / 2)
-    whole_bins = tissue[: max(1, result.box.y1 // step), : max(1, result.box.x1 // step)]
-    fringe = np.max(result.record[topact.SLIDE]["tissue_radius"]) / step
-    free = free_squares(whole_bins, side / step, structures / step, fringe) * step
+    fringe = result.measured("tissue_radius")
+    found = find_squares(result, numbers, side, min_density, scale=slide.scale, fringe=fringe, n_jobs=n_jobs)
+    structures, free, seed = found.structures, found.free, seed_of(rng)
     wanted = max(1, len(structures)) if n_background is None else n_background
-    background = free[np.sort(np.random.default_rng(rng).permutation(len(free))[:wanted])]
-    _report(" or ".join(around), len(structures), len(background), wanted, needed)
+    background = free[np.sort(np.random.default_rng(seed).permutation(len(free))[:wanted])]
+    _report(" or ".join(around), len(structures), len(background), wanted, found.min_density)
 
     y, x = np.concatenate([structures, background]).T
     corners = apply(result.pixel_to_units, x[:, None] + [0, side, side, 0], y[:, None] + [0, 0, side, side])
@@ -139,31 +125,13 @@ def patches(
     kinds = np.repeat([0, 1], [len(structures), len(background)])
     columns = {
         keys.KIND: pd.Categorical.from_codes(kinds, [keys.STRUCTURE, keys.BACKGROUND]),
-        "structure_area": np.r_[blobs.area * (step * spot) ** 2, blank],
-        "peak_density": np.r_[blobs.density, blank],
+        "structure_area": np.r_[found.areas * spot**2, blank],
+        "peak_density": np.r_[found.densities, blank],
     }
     frame = GeoDataFrame(columns, geometry=shapely.polygons(np.stack(corners, axis=-1)))
     params = {"around": around, "size": size, "min_density": min_density, "n_background": n_background}
-    table = new_patch_table(name, frame, record(origin(slide) | params | {"rng": seed_of(rng)}, min_density=needed))
-    shapes = shapes_element(frame, result.frames)
-    return install(sdata, copy=copy, tables={keys.patch_table(name): table}, shapes={name: shapes})
-
-
-def _coarse_shares(result: Result, numbers: list[int], step: int, n_jobs: int | None) -> NDArray[np.float32]:
-    """Return the shares of each square of `step` spots that some types, and the tissue, cover."""
-    chosen = np.isin(np.arange(len(result.cell_types) + 1) - 1, numbers)
-
-    def in_tile(tile: Box) -> NDArray:
-        masks = np.stack([chosen[result.raster("label", tile)], result.raster("tissue", tile)])
-        padded = np.pad(masks, [(0, 0), (tile.y0 % step, -tile.y1 % step), (tile.x0 % step, -tile.x1 % step)])
-        rows = padded.reshape(2, -1, step, padded.shape[2]).sum(axis=2, dtype=np.int32)
-        return np.add.reduceat(rows, np.arange(0, rows.shape[2], step), axis=2)
-
-    counts = np.zeros((2, *(-(-length // step) for length in result.box.shape)), np.float32)
-    tiles = result.occupied(rasters.tile_size(result))
-    for tile, part in zip(tiles, thread_map(in_tile, tiles, n_jobs=n_jobs, description="Reading labels"), strict=True):
-        counts[:, tile.y0 // step :, tile.x0 // step :][:, : part.shape[1], : part.shape[2]] += part
-    return counts / np.float32(step**2)
+    record = slide.record(keys.PATCHES, params | {"rng": seed}, min_density=found.min_density)
+    return store_patches(slide, name, frame, record, copy=copy)
 
 
 def _report(around: str, n_structures: int, n_background: int, wanted: int, needed: float) -> None:

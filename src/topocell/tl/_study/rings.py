@@ -4,25 +4,23 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..._affine import Matrix, apply
-from ..._checks import check_integer, check_key, check_positive, examples
+from ..._cells.rings import ring_ratios, ring_sums, type_signal
+from ..._checks import check_integer, check_positive
+from ..._data.columns import names_of
+from ..._data.inputs.images import channel_signal, image_with
+from ..._data.objects import install
 from ..._data.spots import keys as topact
-from ..._data.spots import regions as rasters
 from ..._data.study import keys
-from ..._data.study.section import Section, names_of
-from ..._data.study.stored import editable_patch_table, install, origin, record
+from ..._data.study.keys import valid
+from ..._data.study.patches import editable_patch_table
+from ..._data.study.section import Section
 from ..._log import logger
-from ..._spots.grid import Box
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 _PSEUDOCOUNT = 100  # spots at a scale of one, which is a small cell
-
-Signal = tuple[rasters.Reader, Box, Matrix, int]
-"""What reads a raster (NaN where there is nothing to measure), its extent, its place and the size of its tiles."""
 
 
 def ring_profile(
@@ -109,105 +107,29 @@ def ring_profile(
     check_positive("max_ratio", max_ratio)
     if pseudocount not in (None, 0):
         check_positive("pseudocount", pseudocount)
-    if key_added != keys.valid(key_added) or key_added in (keys.PATCHES, keys.COUNTS):
+    if key_added != valid(key_added) or key_added in (keys.PATCHES, keys.COUNTS):
         raise ValueError(f"key_added={key_added!r} cannot name a ring check. Choose another plain name.")
     slide = Section(sdata, key, section)
-    name, table = editable_patch_table(slide, regions)
+    name, table, polygons = editable_patch_table(slide, regions)
     cell_types = None if cell_type is None else names_of(cell_type)
     if cell_types is None:
-        image = _image_with(sdata, image, channel)
-        read, extent, to_units, size = _channel_signal(slide, regions, image, channel)
+        image = image_with(sdata, image, channel)
+        signal = channel_signal(sdata, image, channel, slide.frames_for(regions))
     else:
-        read, extent, to_units, size = _type_signal(slide, cell_types)
+        signal = type_signal(slide.whole_result, slide.result.numbers_of(cell_types, "cell_type"))
     if pseudocount is None:
         pseudocount = 0 if cell_types is None else _PSEUDOCOUNT * slide.scale**2
 
-    x, y, area = (np.asarray(table.obs[column]) for column in (keys.X, keys.Y, keys.AREA))
-    radius = np.sqrt(area / np.pi)
-    width = radius.max() / n_bins
-
-    def sums(patch: int, rows: NDArray, columns: NDArray, values: NDArray) -> NDArray[np.float64]:
-        """Return the signal and the pixels of each annulus, of the corners beyond, and of the core."""
-        known = ~np.isnan(values)
-        across, down = apply(to_units, columns[known] + 0.5, rows[known] + 0.5)
-        distance, values = np.hypot(across - x[patch], down - y[patch]), values[known]
-        annulus, central = np.minimum(distance / width, n_bins).astype(int), distance <= core * radius[patch]
-        return np.array(
-            [np.r_[np.bincount(annulus, w, n_bins + 1), w[central].sum()] for w in (values, 0 * values + 1)]
-        )
-
-    polygons = slide.shapes(regions).geometry.to_numpy()
-    parts = rasters.map_shapes(sums, polygons, read, extent, to_units, size=size, n_jobs=n_jobs)
-    signal, pixels = np.stack([sum(part, np.zeros((2, n_bins + 2))) for part in parts], axis=1)
-    if (signal < 0).any():
+    totals, pixels, width = ring_sums(signal, polygons, core, n_bins, n_jobs)
+    if (totals < 0).any():
         raise ValueError(f"Channel {channel!r} has negative values, so its ratios mean nothing. Use raw intensities.")
-    with np.errstate(divide="ignore", invalid="ignore"):
-        means = signal / pixels
-        expected = signal[:, :-1].sum(axis=1) / pixels[:, :-1].sum(axis=1) * pixels[:, -1]
-        ratio = np.minimum((expected + pseudocount) / (signal[:, -1] + pseudocount), max_ratio)
-    ratio[pixels[:, -1] == 0] = np.nan
+    ratio, profile = ring_ratios(totals, pixels, pseudocount)
     if blank := np.count_nonzero(np.isnan(ratio)):
         logger.info(f"{blank:,} of the {len(ratio):,} patches have nothing to measure, so their ring ratio is NaN.")
 
-    table.obs[keys.ring_ratio(key_added)] = ratio
-    table.obsm[keys.ring_profile(key_added)] = means[:, :n_bins]
+    table.obs[keys.ring_ratio(key_added)] = np.minimum(ratio, max_ratio)
+    table.obsm[keys.ring_profile(key_added)] = profile
     params = {"cell_type": cell_types, "channel": channel, "image": image, "core": core, "max_ratio": max_ratio}
-    params["pseudocount"] = pseudocount
-    table.uns[key_added] = record(origin(slide) | params, **{keys.RADIUS: width * (np.arange(n_bins) + 0.5)})
+    params |= {"n_bins": n_bins, "pseudocount": pseudocount}
+    table.uns[key_added] = slide.record("ring_profile", params, radius=width * (np.arange(n_bins) + 0.5))
     return install(sdata, copy=copy, tables={name: table})
-
-
-def _type_signal(slide: Section, cell_types: list[str]) -> Signal:
-    result = slide.result
-    signal = np.zeros(len(result.cell_types) + 2)
-    signal[np.array(result.numbers_of(cell_types, "cell_type"), int) + 1] = 1
-    signal[rasters.GLASS] = np.nan
-    read = rasters.types_reader(result)
-    return lambda box: signal[read(box)], result.box, result.pixel_to_units, rasters.tile_size(result)
-
-
-def _finest(image: Any) -> Any:
-    from spatialdata import get_pyramid_levels
-    from xarray import DataTree
-
-    return get_pyramid_levels(image, n=0) if isinstance(image, DataTree) else image
-
-
-def _channels(image: Any) -> list[str]:
-    return [str(name) for name in _finest(image).coords["c"].to_numpy()]
-
-
-def _image_with(sdata: Any, image: str | None, channel: Any) -> str:
-    if image is not None:
-        check_key("image", image, list(sdata.images), "sdata.images")
-        return image
-    channels = {name: _channels(element) for name, element in sdata.images.items()}
-    found = [name for name in channels if str(channel) in channels[name]] or list(channels)
-    if len(found) != 1:
-        listed = "; ".join(f"{name} ({examples(channels[name])})" for name in found) or "none"
-        raise ValueError(f"Pass image= with the image that has channel={channel!r}. The images are: {listed}.")
-    return found[0]
-
-
-def _channel_signal(slide: Section, regions: str, name: str, channel: Any) -> Signal:
-    from ..._data.frames import between, frames_of
-
-    element = slide.sdata.images[name]
-    pixels, channels = _finest(element), _channels(element)
-    if pixels.dims != ("c", "y", "x"):
-        raise ValueError(f"images[{name!r}] has the axes {examples(pixels.dims)}. Project it to (c, y, x) first.")
-    if str(channel) not in channels and isinstance(channel, int) and 0 <= channel < len(channels):
-        channel = channels[channel]
-    check_key("channel", str(channel), channels, f"images[{name!r}]")
-    plane = pixels.data[channels.index(str(channel))]
-    target = slide.frames or frames_of(slide.sdata.shapes[slide.regions_name(regions)])
-
-    def read(box: Box) -> NDArray[np.float64]:
-        return np.asarray(plane[box.y0 : box.y1, box.x0 : box.x1].compute(scheduler="synchronous"), float)
-
-    return (
-        read,
-        Box(0, plane.shape[0], 0, plane.shape[1]),
-        between(frames_of(element), target, f"images[{name!r}]"),
-        1024,
-    )

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,20 +11,20 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._cluster import cluster_map
+from ..._data.columns import label_text, text_index
 from ..._data.inputs.classifier import MULTINOMIAL, Classifier, check_training, model_for, train
 from ..._data.inputs.masks import read_mask
 from ..._data.inputs.reference import read_reference
-from ..._data.inputs.source import Reading, read_source, units_of
-from ..._data.objects import copy_of
+from ..._data.inputs.source import Reading, read_source
 from ..._data.platforms import MIN_QUALITY
+from ..._data.records import seed_of
 from ..._data.spots import keys as names
 from ..._data.spots.keys import Keys
 from ..._data.spots.planning import plan_sections
-from ..._data.spots.record import Run, describe_genes, make_record
-from ..._data.spots.tables import gene_table
-from ..._data.spots.to_table import keep_in_memory
+from ..._data.spots.record import Grid, Run, describe_genes, describe_slide, describe_unknown, spots_record
+from ..._data.spots.to_table import label_in_memory
 from ..._data.spots.workspace import open_workspace
-from ..._parallel import thread_count, thread_map
+from ..._parallel import on_threads, thread_count
 from .arguments import check_data, check_options
 
 if TYPE_CHECKING:
@@ -130,6 +129,8 @@ def topact(
 
     ``obs["topact"]``
         The type, or ``"unassigned"``.
+    ``obs["topact_type_id"]``
+        The same as a number from 1, or 0. Later steps tell from it which labels you have renamed.
     ``obs["topact_radius"]``
         The deciding radius, or NaN without a label.
     ``obs["topact_candidate"]``, ``obs["topact_score"]``
@@ -141,7 +142,8 @@ def topact(
     ``obsm["topact_confidence"]``
         Spots × radii × types, in half precision. An empty window has zeros.
     ``uns["topact"]``, ``uns["topact_colors"]``
-        The axes `cell_types` and `radii`, the `grid`, the `params`, and what was measured of the `genes` and `slide`.
+        The `labels`, the axes `cell_types` and `radii`, the `grid`, the `params`, and what was measured of the `genes`
+        and `slide`.
 
     A SpatialData also gets ``labels["topact_spots"]`` (the spots' ids, which the table annotates),
     ``labels["topact_labels"]`` (the types from 1, 0 for none) and ``tables["topact_types"]`` (their names).
@@ -163,7 +165,7 @@ def topact(
     points, table_key = check_data(data, keys, points_key, table_key, store)
     params = {
         "cell_type_key": cell_type_key,
-        "points_key": np.array(points, object) if points else None,
+        "points_key": points or None,
         "table_key": table_key,
         "radii": options.radii,
         "neighborhood": neighborhood,
@@ -175,8 +177,8 @@ def topact(
         "n_top_genes": n_top_genes,
         "min_quality": min_quality,
         "section_key": section_key,
-        "section": None if section is None else str(section),
-        "rng": int(rng) if isinstance(rng, Integral) else None,
+        "section": None if section is None else label_text(section),
+        "rng": seed_of(rng),
     }
     # The reference is read first, so that a bad one is refused before a long slide is.
     given = (
@@ -184,7 +186,6 @@ def topact(
         if isinstance(reference, Classifier)
         else read_reference(reference, cell_type_key, layer, gene_key, threads)
     )
-    data = copy_of(data) if copy else data
 
     with nullcontext() if store is None else open_workspace(store) as space:
         if space is not None:
@@ -198,21 +199,29 @@ def topact(
         if not isinstance(given, Classifier):
             needs_panel = classifier != MULTINOMIAL or n_top_genes is not None
             given = train(
-                given, source.identifiers if needs_panel else None, source.where, classifier, n_top_genes, rng
+                given, source.identifiers if needs_panel else None, source.where, classifier, n_top_genes, params["rng"]
             )
         model, match = model_for(given, source.identifiers, source.where)
         genes = describe_genes(source, match)
 
-        mapper = partial(_thread_map if space is None else cluster_map, n_jobs=threads)
+        mapper = partial(on_threads if space is None else cluster_map, n_jobs=threads)
         jobs = plan_sections(source.sections, model, options, in_memory=space is None, threads=threads, run=mapper)
-        record = make_record(source, given, match, genes, jobs, units_of(data, points), params)
-        run = Run(source, jobs, keys, record, gene_table(source, match), tile_size, threads)
+        grids, radii = [Grid(job.extent, job.spot_to_units) for job in jobs], jobs[0].plan.windows.radii
+        record = spots_record(
+            names.DEFAULT,
+            params | {"classifier": given.kind, "spot_size": jobs[0].spot_size, "radii": radii},
+            source,
+            grids,
+            cell_types=given.cell_types,
+            radii=radii,
+            genes=genes,
+            slide=describe_slide(jobs),
+            unknown=describe_unknown(source, match, jobs),
+        )
+        var = pd.DataFrame({names.SHARED: match.slide >= 0}, text_index(source.genes, unique=source.table is None))
+        run = Run(source, grids[0], keys, record, var, threads)
         if space is None:
-            keep_in_memory(data, run)
-        else:
-            stream(data, run, space, keep_confidence=keep_confidence, existing=existing)
-    return data if copy else None
-
-
-def _thread_map(function: Any, items: Sequence[Any], description: str, *, n_jobs: int) -> list[Any]:
-    return thread_map(function, items, n_jobs=n_jobs, description=description)
+            return label_in_memory(data, run, jobs, tile_size, copy=copy)
+        return stream(
+            data, run, jobs[0], space, tile_size, keep_confidence=keep_confidence, existing=existing, copy=copy
+        )

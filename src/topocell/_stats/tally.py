@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._checks import check_key, examples
-from .spots.keys import UNASSIGNED
+from .._colors import UNASSIGNED
 
 CALIBRATION_BINS = 10
 GOOD_RECALL = 0.9  # from which a type counts as told apart

@@ -1,20 +1,20 @@
 """From gathered clouds to their landscapes on one grid."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._checks import check_choice, check_integer, check_positive, examples
+from ..._data.landscapes import keys
+from ..._data.landscapes.gather import Clouds
+from ..._data.landscapes.stored import Collection
 from ..._log import logger
 from ..._parallel import thread_count, thread_map
 from ..._topology.axes import AXIS_LENGTH, feature_size, radius_axis, value_axis
 from ..._topology.grid import Grid, step
 from ..._topology.landscape import landscape
 from ..._topology.presentation import Presentation, codensity, presentation
-from . import keys
-from .gather import Clouds
-from .stored import Collection
 
 MAX_POINTS = 100_000
 MAX_BYTES = 4 * 2**30
@@ -31,12 +31,8 @@ def compute(
     degree: int = 1,
     n_landscapes: int = 3,
     n_jobs: int | None = None,
-    params: Mapping[str, Any] | None = None,
 ) -> Collection:
-    """Compute every cloud's landscapes on one grid; ``.to_uns()`` of the result is what is stored.
-
-    The options are those of :func:`topocell.tl.mph_landscape`. `params` is recorded beside them.
-    """
+    """Compute every cloud's landscapes on one grid, with the options of :func:`topocell.tl.mph_landscape`."""
     check_integer("n_neighbors", n_neighbors)
     check_integer("n_landscapes", n_landscapes)
     check_choice("degree", degree, (0, 1))
@@ -98,9 +94,10 @@ def compute(
         codensities,
         radii,
         table,
-        {**(params or {}), **options},
+        {**clouds.params, **options},
         np.column_stack([np.concatenate(clouds.points), all_values]),
         np.array([""] * len(table) if clouds.outlines is None else clouds.outlines, dtype=object),
+        clouds.derived_from,
     )
 
 

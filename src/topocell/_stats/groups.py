@@ -1,0 +1,86 @@
+"""Two groups of independent values against each other."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special, stats
+
+Floats = NDArray[np.float64]
+
+
+_NUMBERS = ("difference", "ci_low", "ci_high", "effect_size", "effect_low", "effect_high", "statistic", "p_value")
+
+
+def compare_two(first: pd.Series, second: pd.Series, by_sample: bool, test: str, alpha: float) -> dict[str, Any]:
+    """Test two groups, in pairs if they share samples, and return a row of `tl.compare_groups`."""
+    shared = first.index.intersection(second.index) if by_sample else []
+    paired, notes = len(shared) > 0, []
+    if paired:
+        if unpaired := len(first) + len(second) - 2 * len(shared):
+            notes.append(
+                f"{len(shared)} samples are in both groups, so the test is paired and leaves out {unpaired} others. "
+                "If they are different animals, give them different names."
+            )
+        first, second = first.loc[shared], second.loc[shared]
+    a, b = first.to_numpy(), second.to_numpy()
+    row = {"n_group": len(a), "n_reference": len(b), "mean_group": first.mean(), "mean_reference": second.mean()}
+    row |= {"test": {"t": ("Welch", "paired t"), "rank": ("Mann-Whitney", "Wilcoxon")}[test][paired]}
+    row |= dict.fromkeys(_NUMBERS, np.nan) | {"difference": row["mean_group"] - row["mean_reference"]}
+    counted = f"{len(a)} pairs" if paired else f"{len(a)} and {len(b)} {'samples' if by_sample else 'rows'}"
+    if min(len(a), len(b)) < 2:
+        return row | {"note": " ".join([*notes, f"Too few samples for any test: {counted}. Each group needs two."])}
+
+    spread = np.std(a - b, ddof=1) if paired else np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / 2)
+    varies = spread > 1e-12 * max(np.abs(a).max(), np.abs(b).max())
+    if varies:
+        row |= _t_test(a, b, paired, spread, alpha)
+    if not varies and np.isclose(row["mean_group"], row["mean_reference"], rtol=1e-12, atol=0):
+        row["p_value"] = 1.0
+    elif test == "rank" or not varies:
+        if test == "t":
+            row["test"] = ("Mann-Whitney", "Wilcoxon")[paired]
+            notes.append("The values do not vary within the groups, so a rank test replaces the t-test.")
+        row["statistic"], row["p_value"] = _rank_test(a, b, paired)
+
+    orders = 2 ** min(len(a), 60) if paired else math.comb(min(len(a), 60) + min(len(b), 60), min(len(a), 60))
+    if 2 / orders > alpha:
+        notes.append(
+            f"Too few samples for a rank or permutation test to succeed: with {counted}, p ≥ {2 / orders:.2g}."
+            + (" The t-test's p rests wholly on normality." if test == "t" and varies else "")
+        )
+    return row | {"note": " ".join(notes)}
+
+
+def _t_test(a: Floats, b: Floats, paired: bool, spread: float, alpha: float) -> dict[str, float]:
+    with warnings.catch_warnings():
+        # One group of equal values, such as counts of zero, is no loss of precision.
+        warnings.filterwarnings("ignore", "Precision loss", RuntimeWarning)
+        outcome = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
+    error = spread / np.sqrt(len(a)) if paired else np.sqrt(a.var(ddof=1) / len(a) + b.var(ddof=1) / len(b))
+    unbiased = 1 - 3 / (4 * (len(a) - 1 if paired else len(a) + len(b) - 2) - 1)
+    low, high = special.nctdtrinc(outcome.df, [1 - alpha / 2, alpha / 2], outcome.statistic)
+    effects = np.array([unbiased * outcome.statistic, low, high]) * error / spread
+    numbers = a.mean() - b.mean(), *outcome.confidence_interval(1 - alpha), *effects, outcome.statistic, outcome.pvalue
+    return dict(zip(_NUMBERS, map(float, numbers), strict=True))
+
+
+def _rank_test(a: Floats, b: Floats, paired: bool) -> tuple[float, float]:
+    if paired:
+        return tuple(stats.wilcoxon(a, b))
+    # With ties SciPy would use the normal approximation, which is too bold for a handful of samples.
+    few = len(a) + len(b) <= 15 and len(np.unique(np.r_[a, b])) < len(a) + len(b)
+    return tuple(stats.mannwhitneyu(a, b, method=stats.PermutationMethod() if few else "auto"))
+
+
+def adjust(p_values: Floats, correction: str | None) -> Floats:
+    """Correct for the number of tests that were made."""
+    from statsmodels.stats.multitest import multipletests
+
+    adjusted, tested = p_values.copy(), ~np.isnan(p_values)
+    if correction is not None and tested.sum() > 1:
+        adjusted[tested] = multipletests(p_values[tested], method=correction)[1]
+    return adjusted

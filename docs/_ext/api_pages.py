@@ -16,6 +16,7 @@ METHODS = {
     "_study": "Cells, patches and cohorts",
     "_landscapes": "Persistence landscapes",
     "_cytometry": "Cytometry",
+    "_results": "Saving results",
     "_public": "Public data",
 }
 CLASSES = {"Classifier": "_topact", "LabelScores": "_evaluation"}  # defined in the data layer

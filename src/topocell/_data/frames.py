@@ -9,15 +9,16 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._affine import Frames, Matrix, fit_affine, moved, preceded, scaling
+from .._affine import Frames, Matrix, fit_affine, image_bounds, length_factor, moved, preceded, scaling
 from .._checks import check_key, examples
 from .objects import LINK
 from .platforms import PLATFORMS
-from .records import SPATIAL, keys_of
+from .records import DERIVED_FROM, SPATIAL, keys_of, record_in
 from .sections import is_mosaic
 from .transcripts import keys as transcripts
 
 _XY = ("x", "y")
+_RUNS = "topact", "fixed_bins"
 _WINDOW, _MOST_WINDOWS, _MOST_ANCHORS = 192, 64, 200
 
 
@@ -114,32 +115,55 @@ def table_frames(sdata: Any, table: AnnData, row: int = 0) -> Frames | None:
     if SPATIAL not in table.obsm or link["instance_key"] not in table.obs:
         return frames
     xy, ids = positions(table, "The table", finite=False), table.obs[link["instance_key"]]
-    # The units of the element itself, of a coordinate system, or of another element.
-    grids = [
-        record["grid"]
-        for key in keys_of(table, "topact", "fixed_bins")
-        if name.startswith(f"{key}_spots") and "grid" in (record := table.uns[key])
-    ]
+    # The units of another element or of a coordinate system are likelier than any others.
     others = [frames_of(other) for other in islice(chain(sdata.points.values(), sdata.shapes.values()), 20)]
-    guesses = [np.linalg.inv(grid["pixel_to_units"]) for grid in grids] + [np.eye(3)]
     others += [{system: np.eye(3)} for system in frames]
+    guesses: list[Matrix] = [np.eye(3)]
+    slack = 0.0
+    for key in keys_of(table, *_RUNS):
+        if name.startswith(f"{key}_spots"):
+            run, shape = record_in(table, key, *_RUNS), finest(element).shape
+            guesses = [np.linalg.inv(run["grid"]["pixel_to_units"])]
+            recorded = dict(zip(run[DERIVED_FROM].get("systems", []), run[DERIVED_FROM].get("frames", []), strict=True))
+            if shared_systems(recorded, frames) and _was_resampled(
+                between(recorded, frames, name), guesses[0], xy, run["grid"]["shape"], shape
+            ):
+                return preceded(frames, between(recorded, frames, name))
+            # SpatialData places a cropped raster up to a pixel off.
+            others, slack = [recorded, *others], 1.5 * (shape != tuple(run["grid"]["shape"]))
     guesses += [between(other, frames, name) for other in others if shared_systems(other, frames)]
-    usable = (regions == regions.iloc[row]).to_numpy() & np.isfinite(xy[:, 0] + xy[:, 1])
-    anchors = _instances(element, ids[usable], moved(guesses[0], xy[usable][usable.sum() // 2 :][:1]))
-    matrix = _best_map(xy[usable][anchors.index], anchors.to_numpy(), guesses) if len(anchors) else guesses[0]
+
+    middle = len(xy) // 2 if regions.iloc[len(xy) // 2] == regions.iloc[row] else row
+    found = _instances(element, np.nan_to_num(moved(guesses[0], xy[[middle]])))
+    rows = np.flatnonzero(ids.isin(found.index))
+    rows = rows[(regions.iloc[rows] == regions.iloc[row]).to_numpy() & np.isfinite(xy[rows]).all(axis=1)]
+    matrix = _best_map(xy[rows], found.loc[ids.iloc[rows]].to_numpy(), guesses, slack) if len(rows) else guesses[0]
     if matrix is None:
         raise ValueError(
-            f"The positions in obsm['spatial'] do not follow those of {name!r}, which their table annotates. "
-            "Set them to its centroids (spatialdata.get_centroids)."
+            f"The positions in obsm['spatial'] do not follow {name!r}, which their table annotates. If that was "
+            "resampled by a transformation, use the object from before it or run the step that made it again. "
+            "Otherwise set them to its centroids (spatialdata.get_centroids)."
         )
     return preceded(frames, matrix)
 
 
-def _instances(element: Any, ids: pd.Series, near: NDArray) -> pd.DataFrame:
-    """Return the x, y and width of some of an element's instances, by their place in `ids`."""
+def _was_resampled(now: Matrix, before: Matrix, xy: NDArray, grid: Sequence[int], shape: Sequence[int]) -> bool:
+    """Tell whether a raster of spot ids is the image of its grid, or of the rows `xy`, under a new map to its pixels.
+
+    Its content cannot tell, since SpatialData interpolates the ids of a multiscale raster.
+    """
+    if np.allclose(now[:2, :2], before[:2, :2]):
+        return False
+    step, pixels = now @ np.linalg.inv(before), moved(before, xy)
+    boxes = (0, grid[1], 0, grid[0]), np.ravel([pixels.min(axis=0) - 0.5, pixels.max(axis=0) + 0.5], "F")
+    error = min(np.abs(np.subtract(image_bounds(step, *box), [0, shape[1], 0, shape[0]])).max() for box in boxes)
+    return bool(error <= 2 + 2 * length_factor(step))
+
+
+def _instances(element: Any, near: NDArray) -> pd.DataFrame:
+    """Return the x, y and width of some of an element's instances, by their ids."""
     if hasattr(element, "geometry"):
-        chosen = element[element.index.isin(ids)]
-        shapes = as_polygons(chosen.iloc[:: 1 + len(chosen) // _MOST_ANCHORS])
+        shapes = as_polygons(element.iloc[:: 1 + len(element) // (10 * _MOST_ANCHORS)])
         shapes = shapes[~shapes.is_empty]
         found = shapes.centroid.get_coordinates().assign(width=np.sqrt(shapes.area))
     elif hasattr(element, "partitions"):
@@ -148,9 +172,7 @@ def _instances(element: Any, ids: pd.Series, near: NDArray) -> pd.DataFrame:
         found = found.iloc[:: 1 + len(found) // _MOST_ANCHORS]
     else:
         found = _labelled_instances(finest(element), near)
-    found = found[~found.index.duplicated()]
-    rows = np.flatnonzero(ids.isin(found.index))
-    return found.loc[ids.iloc[rows]].set_axis(rows)
+    return found[~found.index.duplicated()]
 
 
 def _labelled_instances(raster: Any, near: NDArray) -> pd.DataFrame:
@@ -169,10 +191,10 @@ def _labelled_instances(raster: Any, near: NDArray) -> pd.DataFrame:
         if sum(map(len, found)) >= _MOST_ANCHORS:
             break
     instances = pd.concat([part for part in found if len(part)] or found[:1])
-    return instances.iloc[np.random.default_rng(0).permutation(len(instances))[: 20 * _MOST_ANCHORS]]
+    return instances.iloc[np.random.default_rng(0).permutation(len(instances))[: 10 * _MOST_ANCHORS]]
 
 
-def _best_map(xy: NDArray, anchors: NDArray, guesses: list[Matrix]) -> Matrix | None:
+def _best_map(xy: NDArray, anchors: NDArray, guesses: list[Matrix], slack: float) -> Matrix | None:
     """Return the first guess that takes `xy` to the anchors about as well as any map does, or else the fitted map."""
 
     def error(matrix: Matrix) -> float:
@@ -180,7 +202,9 @@ def _best_map(xy: NDArray, anchors: NDArray, guesses: list[Matrix]) -> Matrix | 
 
     width, fitted = float(np.median(anchors[:, 2])), fit_affine(xy, anchors[:, :2])
     enough = width / 4 if fitted is None or len(xy) < 6 else min(3 * error(fitted) + width / 1000, 2 * width)
-    if (guess := next((guess for guess in guesses if error(guess) <= enough), None)) is not None:
+    if (
+        guess := next((guess for guess in guesses[bool(slack) :] if error(guess) <= max(enough, slack)), None)
+    ) is not None:
         return guess
     if fitted is None:  # too few to tell more than a shift
         fitted = scaling(1, *np.mean(anchors[:, :2] - moved(guesses[0], xy), axis=0)) @ guesses[0]

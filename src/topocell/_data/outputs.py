@@ -18,12 +18,12 @@ def is_zarr(path: Path) -> bool:
 
 
 @contextmanager
-def replacing(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """Yield a scratch path beside each of `paths`, and then put all in their places. One left unwritten removes."""
+def replacing(paths: Sequence[Path], beside: Path | None = None) -> Iterator[list[Path]]:
+    """Yield a scratch path for each of `paths`, and then put all in their places. One left unwritten removes."""
     finals = [path.resolve() for path in paths]
     with ExitStack() as stack:
         drafts = [
-            stack.enter_context(_scratch(final)) / f"new{path.suffix}"
+            stack.enter_context(_scratch(beside or final)) / f"new{path.suffix}"
             for path, final in zip(paths, finals, strict=True)
         ]
         yield drafts

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_matrix
 
 from .._checks import check_key, examples
 from .sections import section_columns
@@ -29,11 +30,13 @@ def _names_samples(column: str) -> bool:
 
 def sample_means(values: Any, samples: Any) -> pd.DataFrame:
     """Return the mean of each sample's rows, leaving out missing values."""
-    return (
-        pd.DataFrame(np.asarray(values, float).reshape(len(values), np.prod(np.shape(values)[1:], dtype=int)))
-        .groupby(samples)
-        .mean()
-    )
+    numbers, names = pd.factorize(samples, sort=True)
+    members = csr_matrix((np.ones(len(numbers)), (numbers, np.arange(len(numbers)))), (len(names), len(numbers)))
+    values = np.asarray(values, float).reshape(len(numbers), np.prod(np.shape(values)[1:], dtype=int))
+    sums, sizes = members @ values, np.bincount(numbers)[:, None]
+    if np.isnan(sums.sum()):
+        sums, sizes = members @ np.nan_to_num(values), members @ ~np.isnan(values)
+    return pd.DataFrame(sums / np.where(sizes > 0, sizes, np.nan), names, copy=False)
 
 
 class Grouping(NamedTuple):

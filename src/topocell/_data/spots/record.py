@@ -100,7 +100,9 @@ def spots_record(
         sections = np.array([section.name for section in source.sections], object)
         entries[names.SECTIONS] = stacked | {"key": source.section_key, "names": sections}
     molecules = digest(source.genes.to_pylist(), [section.checksum for section in source.sections])
-    return make_record(kind, params, {"molecules": molecules}, **entries)
+    params = {name: value for name, value in params.items() if value is not None}  # each costs a store some files
+    frames = {"systems": np.array(list(source.frames), object), "frames": np.array(list(source.frames.values()))}
+    return make_record(kind, params, {"molecules": molecules} | frames, **entries)
 
 
 def read_record(table: AnnData | None, key: str) -> Record:

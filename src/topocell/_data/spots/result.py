@@ -25,6 +25,9 @@ Entries = tuple[NDArray[np.integer], NDArray[np.integer], NDArray[np.integer], N
 class Result(ABC):
     """A result on its raster. Boxes count in raster pixels, which are spots, from (0, 0)."""
 
+    moved = False
+    """Whether the units may no longer be those of the run."""
+
     def __init__(
         self, data: Any, keys: Keys, table_key: str | None, record: Record, section: str | None = None
     ) -> None:

@@ -1,7 +1,8 @@
 """The files of a SpatialData store whose rasters and counts are written a tile at a time."""
 
 import logging
-import shutil
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import zarr
-from anndata import AnnData
 from spatialdata import SpatialData, read_zarr
 from spatialdata.models import Image2DModel, PointsModel
 
 from ..frames import transformations
-from ..outputs import mark
+from ..outputs import replacing
 from ..transcripts.keys import COUNT, GENE, X, Y
 from . import keys as names
 from .elements import labels_element
@@ -22,7 +22,8 @@ from .fields import DETAILS
 from .keys import Keys
 from .record import Run
 
-_FAST_CODEC = zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
+# Shuffling bits leaves nothing of the unused half of each single-precision value.
+_FAST_CODEC = zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="bitshuffle")
 
 
 def write_skeleton(path: Path, run: Run, size: int, keep_confidence: bool) -> None:
@@ -72,14 +73,21 @@ def counts_folder(path: Path, keys: Keys) -> Path:
     return path / "points" / keys.counts / "points.parquet"
 
 
-def add_table(path: Path, name: str, table: AnnData) -> None:
-    """Complete the store with its only table."""
-    shutil.rmtree(path / "tables", ignore_errors=True)
-    sdata = read_quietly(path, ("labels",))
-    sdata.tables[name] = table
-    sdata.write_element(name)
-    sdata.write_consolidated_metadata()
-    mark(path)
+def write_elements(root: Path, elements: Mapping[str, Any], places: Mapping[str, Path]) -> None:
+    """Write the elements beside the store and move them in. A place without an element is emptied."""
+    with replacing(list(places.values()), beside=root) as drafts, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The table is annotating")  # elements that are in the store already
+        if elements:
+            SpatialData.init_from_elements(elements).write(
+                scratch := drafts[0].with_name("store"), consolidate_metadata=False
+            )
+        for (name, place), draft in zip(places.items(), drafts, strict=True):
+            if name in elements:
+                zarr.open_group(root, mode="r+", use_consolidated=False).require_group(place.parent.name)
+                (scratch / place.relative_to(root)).replace(draft)
+    whole = SpatialData()
+    whole.path = root
+    whole.write_consolidated_metadata()
 
 
 def read_quietly(path: Path, selection: Any = None) -> SpatialData:

@@ -1,7 +1,7 @@
 """Reading the result of a run with ``store=``, a box at a time."""
 
 from copy import deepcopy
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 from anndata import AnnData
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from spatialdata import get_dask_backing_files
 from xarray import DataArray
 
-from ..._affine import Frames, image_bounds, length_factor, preceded
-from ..._spots.grid import Box
+from ..._affine import Frames, image_bounds, preceded, scaling
+from ..._spots.grid import Box, paste
 from ..._spots.labelling import Labels
 from ..columns import as_labels, text_index
-from ..frames import frames_of, shared_systems
+from ..frames import between, frames_of
 from ..inputs.genes import places
 from ..records import SPATIAL, OutOfDateError, Record
 from ..transcripts.keys import COUNT, GENE, X, Y
@@ -30,12 +31,18 @@ from .fields import from_details, label_columns, raster_values
 from .keys import Keys
 from .naming import Naming
 from .result import Entries, Result
+from .store_layout import counts_folder
 
 MAX_SPOTS_IN_A_TABLE = 25_000_000
+_SEARCHED = 3  # pixels each way
+REVISION = "revision"  # in the record: how often new labels were saved over the first
 
 
 class StoreResult(Result):
     """Lazy rasters, and counts in parquet files whose own statistics say where they lie."""
+
+    _exact = True
+    """Whether the counts are known to lie in the right pixels."""
 
     def __init__(self, data: Any, keys: Keys, table_key: str | None, record: Record) -> None:
         super().__init__(data, keys, table_key, record)
@@ -45,22 +52,49 @@ class StoreResult(Result):
         self.channels = [str(name) for name in self.details.coords["c"].to_numpy()]
         self._check_not_replaced()
 
-        # The counts are in the spots' units, so their transformation tells where a crop of the rasters lies.
-        own, counts = frames_of(self.details), frames_of(data.points[keys.counts]) if keys.counts in data.points else {}
-        found = [np.linalg.solve(counts[system], own[system]) for system in shared_systems(own, counts)]
-        close = partial(np.allclose, rtol=0, atol=1e-6 * length_factor(self.pixel_to_units))
-        self.whole = self._raster.shape == self.box.shape and any(
-            close(m, self.pixel_to_units) for m in found or [self.pixel_to_units]
+        self.moved = any("affine_transform" in layer for layer in self.details.data.dask.layers)
+        self.whole = self._raster.shape == self.box.shape and not self.moved
+        if not self.whole or self._raster.shape != self.details.shape[1:]:
+            self._place()
+
+    def _place(self) -> None:
+        """Find where cropped or moved rasters lie, by the counts, which are in the spots' units."""
+        shape, counts = self._raster.shape, self.data.points.get(self.keys.counts)
+        if counts is not None and shape == self.details.shape[1:]:
+            to_units = between(frames_of(self.details), frames_of(counts), f"images[{self.keys.details!r}]")
+            step = np.linalg.solve(self.pixel_to_units, to_units)
+            if np.allclose(step[:2, :2], np.eye(2)) and (shape == self.box.shape or not self.moved):
+                if (corner := None if self.moved else self._corner_on_disk(step[1::-1, 2])) is not None:
+                    to_units = self.pixel_to_units @ scaling(1, corner[1], corner[0])
+                self._exact = self.moved or corner is not None
+                self.box, self.pixel_to_units = Box(0, shape[0], 0, shape[1]), to_units
+                return
+        raise self._resampled()
+
+    def _corner_on_disk(self, near: NDArray) -> NDArray | None:
+        """Return the first row and column of a crop in its store. SpatialData's own translation can be a pixel off."""
+        stored: Any = self.folder and zarr.open_array(min(self.folder.glob("*/")), mode="r")
+        if stored is None or stored.shape[1:] != self.box.shape:
+            return None
+        channel, tiles = (
+            self.channels.index("score"),
+            Box(0, self._raster.shape[0], 0, self._raster.shape[1]).tiles(256),
         )
-        if self._raster.shape != self.details.shape[1:] or not (
-            self.whole or (found and close(found[0][:2, :2], self.pixel_to_units[:2, :2]))
-        ):
-            raise ValueError(
-                f"The rasters of {keys.label!r} were resampled, or transformed or cropped apart from its counts. "
-                "Use the store as it was opened or a crop of all of it, and transform afterwards."
-            )
-        if not self.whole:
-            self.box, self.pixel_to_units = Box(0, self._raster.shape[0], 0, self._raster.shape[1]), found[0]
+        for tile in tiles:
+            if np.ptp(scores := _load(self.details.data[channel, tile.y0 : tile.y1, tile.x0 : tile.x1])):
+                break
+        top, left = np.add(near.round(), [tile.y0, tile.x0]).astype(int) - _SEARCHED
+        around = Box(top, top + tile.shape[0] + 2 * _SEARCHED, left, left + tile.shape[1] + 2 * _SEARCHED)
+        inside = around.overlap(self.box)
+        original = paste([(inside, stored[(channel, *inside.within(self.box))])], around, np.float32)
+        matches = (sliding_window_view(original, scores.shape) == scores).sum(axis=(2, 3))
+        return near.round() + np.unravel_index(matches.argmax(), matches.shape) - _SEARCHED if np.ptp(matches) else None
+
+    def _resampled(self) -> ValueError:
+        return ValueError(
+            f"The rasters of {self.keys.label!r} were resampled by a transformation, or cropped apart from its counts. "
+            "Use the store as it was opened or a crop of all of it, and transform afterwards."
+        )
 
     @cached_property
     def folder(self) -> Path | None:
@@ -72,15 +106,25 @@ class StoreResult(Result):
             (folder for path in paths for folder in (path, *path.parents) if folder.parent.name == "images"), None
         )
 
+    @property
+    def _keys_on_disk(self) -> Keys:
+        return Keys(self.keys.label, self.folder.name.rpartition("_details")[2] if self.folder else "")
+
     def _check_not_replaced(self) -> None:
         if (folder := self.folder) is None:
             return
-        table = folder.parents[1] / "tables" / Keys(self.keys.label, folder.name.rpartition("_details")[2]).types
-        stored, entry = table / "uns" / self.keys.label, "fingerprint" if "fingerprint" in self.record else names.ID
-        same = (stored / entry).exists() and zarr.open_array(stored / entry, mode="r")[()] == self.record[entry]
+        table = folder.parents[1] / "tables" / self._keys_on_disk.types
+        stored, entries = (
+            table / "uns" / self.keys.label,
+            ("fingerprint" if "fingerprint" in self.record else names.ID, REVISION),
+        )
+        on_disk = [
+            zarr.open_array(stored / name, mode="r")[()] if (stored / name).exists() else None for name in entries
+        ]
+        same = on_disk == [self.record.get(name) for name in entries]
         if not folder.exists() or (table.exists() and not same):
             raise OutOfDateError(
-                f"The store {folder.parents[1]} was replaced or moved since this object was opened. "
+                f"The store {folder.parents[1]} was replaced, changed or moved since this object was opened. "
                 "Reopen it with spatialdata.read_zarr."
             )
 
@@ -91,6 +135,8 @@ class StoreResult(Result):
 
     @property
     def frames(self) -> Frames:
+        if not self.whole:
+            return frames_of(self.data.points[self.keys.counts])
         return preceded(frames_of(self._raster), np.linalg.inv(self.pixel_to_units))
 
     @property
@@ -109,14 +155,23 @@ class StoreResult(Result):
             return np.append(0, present)[values.astype(np.intp)]
         return values.astype(bool if field == "tissue" else getattr(Labels.blank(0, 0), field).dtype)
 
-    def confidence(self) -> Any:
+    def confidence(self, box: Box | None = None) -> Any:
         """Return the lazy array (row, column, radius, type)."""
         if self.keys.planes not in self.data.images:
             raise KeyError("The store has no confidence matrices. Run tl.topact with keep_confidence=True.")
-        image = self.data.images[self.keys.planes].data.astype(np.float16)
-        return image.reshape(len(self.radii), len(self.cell_types), *self.box.shape).transpose(2, 3, 0, 1)
+        image = (
+            self.data.images[self.keys.planes]
+            .data[(slice(None), *(box or self.box).within(self.box))]
+            .astype(np.float16)
+        )
+        return image.reshape(len(self.radii), len(self.cell_types), *image.shape[1:]).transpose(2, 3, 0, 1)
 
     def entries(self, box: Box) -> Entries:
+        if not self._exact:
+            raise ValueError(
+                f"The rasters of {self.keys.label!r} were cropped and saved, or transformed, so its counts cannot "
+                "be matched to their spots. Crop the original store again, and use that crop without saving it first."
+            )
         x0, x1, y0, y1 = image_bounds(self.pixel_to_units, box.x0, box.x1, box.y0, box.y1)
         found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))]
         for path, (left, right, top, bottom) in self._files.items():
@@ -137,7 +192,9 @@ class StoreResult(Result):
 
     @cached_property
     def _loaded(self) -> list[Any]:
-        """The counts of a cropped or moved result, which its files no longer describe."""
+        """The counts of a result that was moved or is in memory, which no files describe."""
+        if self.keys.counts not in self.data.points:
+            raise KeyError(f"The result has lost its counts, points[{self.keys.counts!r}].")
         frame = pd.DataFrame(self.data.points[self.keys.counts][[X, Y, GENE, COUNT]].compute())
         table = pa.table(
             {name: pa.array(frame[name].astype("category") if name == GENE else frame[name]) for name in frame}
@@ -170,7 +227,7 @@ class StoreResult(Result):
         matrix = csr_matrix((counts, (numbers[y - box.y0, x - box.x0], genes)), (len(obs), len(self.genes)))
         obsm = {SPATIAL: self.centres(rows, columns)}
         if self.keys.planes in self.data.images:
-            obsm[self.keys.confidence] = _load(self.confidence()[window])[tissue]
+            obsm[self.keys.confidence] = _load(self.confidence(box))[tissue]
         grid = {
             names.PIXEL_TO_UNITS: self.pixel_to_units,
             names.SHAPE: np.array(self.box.shape),
@@ -188,12 +245,10 @@ class StoreResult(Result):
     @cached_property
     def _files(self) -> dict[Path, tuple[float, float, float, float]]:
         """Each file of counts, with its least and greatest x and y."""
-        if self.keys.counts not in self.data.points:
-            raise KeyError(f"The result has lost its counts, points[{self.keys.counts!r}].")
-        folders = [Path(path) for path in get_dask_backing_files(self.data.points[self.keys.counts]) if self.whole]
-        paths = {path for folder in folders for path in (folder.rglob("*.parquet") if folder.is_dir() else [folder])}
+        folder = None if self.moved else self.folder
+        paths = [] if folder is None else counts_folder(folder.parents[1], self._keys_on_disk).glob("*.parquet")
         bounds = {}
-        for path in sorted(filter(Path.is_file, paths)):
+        for path in sorted(paths):
             meta = pq.read_metadata(path)
             groups = [
                 meta.row_group(number) for number in range(meta.num_row_groups) if meta.row_group(number).num_rows
@@ -206,6 +261,11 @@ class StoreResult(Result):
                     min(s.min for s in y),
                     max(s.max for s in y),
                 )
+        x0, x1, y0, y1 = image_bounds(
+            np.asarray(self.grid[names.PIXEL_TO_UNITS]), 0, self.grid[names.SHAPE][1], 0, self.grid[names.SHAPE][0]
+        )
+        if any(left < x0 or right > x1 or top < y0 or bottom > y1 for left, right, top, bottom in bounds.values()):
+            raise self._resampled()
         return bounds
 
 

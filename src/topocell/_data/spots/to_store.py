@@ -22,8 +22,8 @@ from ..._spots.grid import Box
 from ..._spots.rows import rows_to_planes
 from ..._spots.tiles import TileResult, classify_tile
 from ..inputs.masks import EMPTY_MASK
-from ..outputs import holds_only, is_marked
-from ..records import PARAMS, VERSION, digest
+from ..outputs import holds_only, is_marked, mark
+from ..records import PARAMS, digest
 from ..transcripts.keys import COUNT, GENE, X, Y
 from . import keys as names
 from .elements import check_droppable, replace_result, types_table
@@ -31,7 +31,7 @@ from .fields import detail_channels, raster_values
 from .keys import Keys
 from .planning import Job
 from .record import Grid, Run, read_record
-from .store_layout import add_table, array_paths, counts_folder, read_quietly, write_skeleton
+from .store_layout import array_paths, counts_folder, read_quietly, write_elements, write_skeleton
 from .workspace import Workspace
 
 
@@ -45,16 +45,17 @@ def check_destination(space: Workspace, sdata: Any, keys: Keys, params: dict[str
         raise FileExistsError(
             f"{path} exists and is not the store of a run with key_added={keys.label!r}. Choose another store=."
         )
-    record = read_record(anndata.read_zarr(path / "tables" / keys.types), keys.label)
     if overwrite:
         others = (element for _, name, element in sdata.gen_spatial_elements() if name not in keys.elements())
         read = any(Path(file).is_relative_to(path) for element in others for file in get_dask_backing_files(element))
-        if read or not (holds_only(path, keys.elements()) if record.get(VERSION) == 1 else is_marked(path)):
+        of_format_1 = (path / "tables" / keys.types / "uns" / keys.label / "fingerprint").exists()
+        if read or not (holds_only(path, keys.elements()) if of_format_1 else is_marked(path)):
             raise FileExistsError(
                 f"{path} holds other elements too, or later changes, which overwriting would lose. "
                 "Choose another store=."
             )
         return None
+    record = read_record(anndata.read_zarr(path / "tables" / keys.types), keys.label)
     if not record or any(
         value is not None and name != "rng" and not np.array_equal(record[PARAMS].get(name), value)
         for name, value in params.items()
@@ -89,7 +90,9 @@ def stream(
         if not any(counts_folder(space.store, run.keys).iterdir()):
             raise ValueError(EMPTY_MASK)
         record = run.record | {names.LAYOUT: names.STORE, names.ID: fingerprint}
-        add_table(space.store, run.keys.types, types_table(run.keys, record, run.labels, n_spots, run.var))
+        name, table = run.keys.types, types_table(run.keys, record, run.labels, n_spots, run.var)
+        write_elements(space.store, {name: table}, {name: space.store / "tables" / name})
+        mark(space.store)
         space.publish()
     stored = {name: element for _, name, element in read_quietly(space.final).gen_elements()}
     return replace_result(sdata, run.keys, stored, copy=copy)

@@ -160,7 +160,12 @@ class Section:
                 f"{table_name(cells.name)} holds several sections or elements, by obs[{column!r}]. "
                 "Give each section's cells their own table."
             )
-        if self.labelled and (record := record_in(cells.table, keys.CELLS, keys.CELLS)) and self.made(record):
+        if (
+            self.labelled
+            and not self.result.moved
+            and (record := record_in(cells.table, keys.CELLS, keys.CELLS))
+            and self.made(record)
+        ):
             return cells.xy
         xy, frames = placed(self.sdata, cells.table, cells.xy)
         return xy if frames is None else moved(between(frames, self.frames_for(regions), table_name(cells.name)), xy)

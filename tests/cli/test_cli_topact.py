@@ -10,7 +10,7 @@ import pytest
 import shapely
 from cli.cli_calls import Page, files, refusal, succeeds
 from spatialdata import SpatialData, read_zarr
-from spatialdata.models import PointsModel
+from spatialdata.models import PointsModel, ShapesModel
 
 import topocell as tc
 from topocell._cli.inputs import read_reference
@@ -88,6 +88,17 @@ def test_options_reach_the_library(molecules, no_pictures):
     assert table.obsm["topact_confidence"].shape == (200, 2, 9)
     assert table.uns["topact"]["genes"]["n_molecules"] == len(molecules)
     assert not table.uns["topact"]["params"]["refine"]
+
+
+def test_overwrite_spares_a_project_and_any_input(molecules, no_pictures):
+    outline = geopandas.GeoDataFrame(geometry=[shapely.box(0, 0, 40, 40)])
+    SpatialData(shapes={"drawn": ShapesModel.parse(outline.copy())}).write("project.zarr")
+    for options in ("-o project.zarr", "-o new.h5ad --report project.zarr"):
+        assert "never replaced" in refusal(f"{RUN} {options} --overwrite")
+    succeeds(f"{RUN} -o first.zarr --stream")
+    succeeds(f"{RUN} -o first.zarr --overwrite")
+    outline.to_file("first.zarr/outline.geojson")
+    assert "would change the input" in refusal(f"{RUN} -o first.zarr --mask first.zarr/outline.geojson --overwrite")
 
 
 def test_bins_keep_their_rows(expected, no_pictures):

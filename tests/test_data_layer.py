@@ -16,7 +16,10 @@ import topocell as tc
 from topocell._data.columns import text_index
 from topocell._data.objects import install
 from topocell._data.records import kind_of
+from topocell._data.spots.fields import from_details
+from topocell._data.spots.keys import Keys
 from topocell._jit import inner, kernel, leading_zeros, trailing_zeros
+from topocell._spots.labelling import Labels
 
 XY = ("x", "y")
 CELLS = pd.DataFrame([disc[:3] for disc in DISCS if disc[0] == "IMMUNE"], columns=["cell_type", "x", "y"])
@@ -118,6 +121,16 @@ def test_every_result_has_the_same_record():
     seed = records["mph_landscape"]["params"]["rng"]
     again = tc.tl.landscape_subsample(sdata, cell_type="IMMUNE", n_points=30, n_repeats=2, rng=seed, copy=True)
     np.testing.assert_array_equal(tc.get.landscapes(again).X, tc.get.landscapes(sdata).X)
+
+
+def test_a_field_of_the_labels_is_a_column_and_a_channel(tmp_path):
+    table, streamed = labelled()["topact"], labelled(store=tmp_path / "a.zarr")
+    assert streamed["topact_details"].c.values.tolist() == list(Labels._fields[1:])
+    for field in Labels._fields:
+        column = Keys("topact").column(field)
+        assert table.obs[column].tolist() == pytest.approx(tc.get.spots(streamed).obs[column].tolist(), nan_ok=True)
+    earlier = from_details(np.ones(3, np.uint8), {"candidate": np.ones(3)}, 4)  # a store without the other channels
+    np.testing.assert_equal(earlier[2:], Labels.blank(3, 4)[2:])
 
 
 def test_a_failed_install_puts_everything_back():

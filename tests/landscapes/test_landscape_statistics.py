@@ -51,7 +51,7 @@ def test_integrals_and_profiles_are_trapezoid_sums(examples):
     first = examples.uns[KEY]["landscapes"][:, 0]
     np.testing.assert_allclose(tc.get.landscape_profile(examples), trapezoid(first, dx=5, axis=1))
     by_codensity = trapezoid(first[:, :, 2:11], dx=4)
-    np.testing.assert_allclose(tc.get.landscape_profile(examples, along="codensity", within=(8, 40)), by_codensity)
+    np.testing.assert_allclose(tc.get.landscape_profile(examples, along="codensity", limits=(8, 40)), by_codensity)
     integrals = tc.get.landscape_integral(examples, codensity=(50, None), radius=(8, 40))["integral"]
     np.testing.assert_allclose(integrals, trapezoid(by_codensity[:, 10:], dx=5))
     for limits in ((40, 8), (0, 500), 3):

@@ -167,6 +167,8 @@ class TestPlaces:
             tc.get.spots(anndata.concat([spots, spots], index_unique="-"))
         with pytest.raises(ValueError, match="gained rows"):
             tc.get.spots(anndata.concat([spots, spots], index_unique="-", uns_merge="first"))
+        with pytest.raises(ValueError, match="are repeated"):
+            tc.get.spots(anndata.concat([spots[:99], spots[:99]], index_unique="-", uns_merge="first"))
         spots.obsm["spatial"] = spots.obsm["spatial"] * 0.715
         with pytest.raises(ValueError, match=r"positions in .* have changed"):
             tc.tl.cells(sdata)
@@ -187,6 +189,13 @@ class TestScanpy:
         assert tc.pl.topact(sdata, show=False).images
         with pytest.raises(ValueError, match="Spots were removed"):
             tc.tl.cells(sdata)
+
+    def test_cells_do_not_miss_unassigned_spots(self):
+        sdata = labelled(threshold=0.97)
+        expected, spots = tc.tl.cells(sdata, copy=True)["cells"], sdata["topact"]
+        sdata.tables["topact"] = spots[spots.obs["topact"] != "unassigned"].copy()
+        tc.tl.cells(sdata)
+        assert sdata["cells"].obs.equals(expected.obs)
 
     def test_a_subset_of_genes_needs_min_counts(self, sdata, study):
         sdata.tables["topact"] = sdata["topact"][:, :20].copy()
@@ -232,8 +241,10 @@ class TestReruns:
             sdata[name].uns["note"] = name
         sdata["topact"].obsm["X_mine"] = sdata["topact"].obsm["spatial"] + 1
         sdata.shapes["patches"] = sdata["patches"].assign(grade=["high", "low"])
+        sdata["topact"].uns["topact_nhood_enrichment"] = {"zscore": np.eye(2)}  # which is of the old labels
         tc.tl.nearest_distance(sdata)
         tc.tl.topact(sdata, PROFILES)
+        assert "topact_nhood_enrichment" not in sdata["topact"].uns
         measured(sdata)
         for name in ("topact", "topact_types", "cells", "patches_table"):
             assert (

@@ -28,7 +28,7 @@ def or_refused():
     try:
         yield
     except (KeyError, ValueError) as error:
-        if not re.search(r"Run tl\.\w+|would be lost|Crop the original store", str(error)):
+        if not re.search(r"Run tl\.\w+|would be lost", str(error)):
             raise
 
 
@@ -95,6 +95,7 @@ class Session(RuleBasedStateMachine):
         self.sdata["topact"].obs["mine"] = self.sdata["topact"].obsm["spatial"][:, 0] // 20
         self.has_own_column = True
 
+    @precondition(lambda self: not (self.streamed and self.is_cropped and not self.labels[1]))  # which is refused
     @rule(in_place=st.booleans())
     def save_and_reopen(self, in_place):
         if in_place and self.sdata.path is not None:
@@ -121,14 +122,10 @@ class Session(RuleBasedStateMachine):
     @rule()
     def measure_all(self):
         """Doing every step again mends everything, so refusing alone cannot pass this test."""
-        try:
-            for step in ("cells", "counts", "ring", "landscape"):
-                self.do(step)
-        except ValueError as error:
-            assert self.streamed and self.is_cropped and "Crop the original store" in str(error)
-        else:
-            self.check_measurements()
-            self.check_landscape()
+        for step in ("cells", "counts", "ring", "landscape"):
+            self.do(step)
+        self.check_measurements()
+        self.check_landscape()
 
     def check_measurements(self):
         table = tc.get.cohort_table(self.sdata, regions="roi").set_index("patch")
@@ -151,11 +148,10 @@ class Session(RuleBasedStateMachine):
 
     @invariant()
     def all_that_can_be_read_is_right(self):
-        with or_refused():
-            spots, expected = tc.get.spots(self.sdata), self.expected()["topact"]
-            np.testing.assert_allclose(spots.obsm["spatial"], expected.obsm["spatial"])
-            assert spots.obs["topact"].tolist() == expected.obs["topact"].tolist()
-            assert (spots.X != expected.X).nnz == 0
+        spots, expected = tc.get.spots(self.sdata), self.expected()["topact"]
+        np.testing.assert_allclose(spots.obsm["spatial"], expected.obsm["spatial"])
+        assert spots.obs["topact"].tolist() == expected.obs["topact"].tolist()
+        assert (spots.X != expected.X).nnz == 0
         if self.has_own_column:
             own = self.sdata["topact"]
             assert (own.obs["mine"] == own.obsm["spatial"][:, 0] // 20).all()
@@ -165,4 +161,4 @@ class Session(RuleBasedStateMachine):
 
 
 TestSession = Session.TestCase
-TestSession.settings = settings(max_examples=6, stateful_step_count=10)
+TestSession.settings = settings(max_examples=10, stateful_step_count=10)

@@ -93,6 +93,12 @@ def test_a_store_that_was_replaced_or_moved_is_noticed(path):
         tc.pl.topact(second, show=False)
 
 
+def test_a_crop_that_was_saved_apart_from_its_store_is_refused(path):
+    cropped(spatialdata.read_zarr(path)).write(path.with_name("crop.zarr"))
+    with pytest.raises(ValueError, match="Crop the original store"):
+        tc.get.spots(spatialdata.read_zarr(path.with_name("crop.zarr")))
+
+
 def test_a_file_of_the_users_keeps_a_store_from_being_overwritten(path):
     (path / "outline.geojson").write_text("{}")
     with pytest.raises(FileExistsError, match="would lose"):

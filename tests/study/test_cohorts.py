@@ -129,6 +129,15 @@ def test_values_that_do_not_vary():
     assert tc.tl.compare_groups(table, ["zero", "step"], within=False).p_value.tolist() == pytest.approx([1, 2 / 70])
 
 
+@pytest.mark.parametrize("noise", [1, 1e-9])
+def test_the_interval_of_an_effect_size_holds_it_however_large(noise):
+    table = pd.DataFrame(
+        {"condition": np.repeat(["a", "b"], 20), "v": np.repeat([3, 0], 20) + noise * np.tile([-1, 1], 20)}
+    )
+    row = tc.tl.compare_groups(table, "v").iloc[0]
+    assert 0.6 * row.effect_size < row.effect_low < row.effect_size < row.effect_high < 1.4 * row.effect_size
+
+
 def test_corrections():
     p = np.array([0.04, np.nan, 0.01, 0.03])
     expected = {"holm": [0.06, 0.03, 0.06], "bonferroni": [0.12, 0.03, 0.09], "fdr_bh": [0.04, 0.03, 0.04]}

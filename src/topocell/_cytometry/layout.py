@@ -38,10 +38,16 @@ def _relax(positions: np.ndarray, neighbors: np.ndarray, n_steps: int, state: in
 
 def principal_components(points: np.ndarray) -> np.ndarray:
     """Project points on their first two principal axes."""
-    centered = points - points.mean(axis=0, dtype=np.float64)
-    axes = np.linalg.eigh(centered.T @ centered)[1][:, ::-1][:, :2]
-    axes *= np.sign(axes[abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    return np.pad(centered @ axes, ((0, 0), (0, 2 - axes.shape[1])))
+    from sklearn.decomposition import PCA
+
+    count = min(2, len(points) - 1, points.shape[1])
+    with np.errstate(invalid="ignore"):  # constant points have no shares of variance
+        scores = (
+            PCA(count, svd_solver="covariance_eigh").fit_transform(points - points.mean(axis=0, dtype=float))
+            if count
+            else points[:, :0]
+        )
+    return np.pad(scores, ((0, 0), (0, 2 - count))).astype(float)
 
 
 def force_layout(points: np.ndarray, neighbors: np.ndarray, rng: np.random.Generator) -> np.ndarray:

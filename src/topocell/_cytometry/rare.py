@@ -1,12 +1,12 @@
 """Rare populations: independent searches for the mixture with the greatest evidence, and their consensus."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from .._parallel import thread_map
-from .groups import moments
 from .mixture import Components, assign, compact, estimate, merge, separations
 from .neighbors import nearest
 from .scores import overlaps
@@ -44,16 +44,12 @@ def noise(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _cells(events: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
     """Cut events into small cells by k-means. Its seeding favours remote events, and so rare populations."""
-    from sklearn.cluster import kmeans_plusplus
+    from sklearn.cluster import KMeans, kmeans_plusplus
 
     count = max(1, min(limit, len(events) // _EVENTS_PER_CELL))
     centers = events[kmeans_plusplus(events, count, random_state=rng.integers(2**31))[1]]
-    for _ in range(8):
-        lengths = (centers**2).sum(axis=1) / 2
-        blocks = np.array_split(events, 1 + len(events) // 1024)
-        labels = compact(np.concatenate([(lengths - block @ centers.T).argmin(axis=1) for block in blocks]))
-        centers = moments(events, labels).means.astype(events.dtype)
-    return labels
+    with threadpool_limits(1, "openmp"):  # threads would add up the centres in a varying order
+        return compact(KMeans(count, init=centers, n_init=1, max_iter=7, tol=0).fit(events).labels_)
 
 
 def _reassign(events: np.ndarray, labels: np.ndarray, steps: int = 2) -> np.ndarray:
@@ -157,7 +153,8 @@ def find_populations(
         return Populations(np.zeros(len(values), int), np.ones(len(values)), *np.array([[0], [0], [0], [1], [0]]))
     events = values if varying.all() else values[:, varying]
     # One BLAS thread for each run, so that the rounding, and with it the result, is the same at any n_jobs.
-    with threadpool_limits(1, "blas"):
+    with threadpool_limits(1, "blas"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Number of distinct clusters")  # duplicate events
         scale = noise(events, rng)
         events = np.subtract(events, events.mean(axis=0, dtype=np.float64), dtype=np.float32, order="C")
         events /= scale.astype(np.float32)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .._checks import examples
 from .._log import logger
 from .columns import names_of, storable
+from .records import kind_of
 
 _SLOTS = ("obs", "obsm", "layers", "uns")
 _OF_ROWS = ("obs", "obsm", "layers", "obsp")
@@ -80,6 +81,13 @@ def link(table: AnnData, element: str, id_column: str) -> None:
 def linked_elements(table: AnnData) -> list[str]:
     """Return the names of the elements that a table annotates."""
     return names_of(table.uns.get(LINK, {}).get(REGION, []))
+
+
+def analyses_of(table: AnnData, column: str) -> list[str]:
+    """Return the entries of ``uns`` that scanpy and squidpy derive from a column of labels."""
+    ranked = table.uns.get("rank_genes_groups", {}).get("params", {}).get("groupby") == column
+    named = [name for name, entry in table.uns.items() if name.startswith(f"{column}_") and not kind_of(entry)]
+    return [*named, f"dendrogram_{column}", *["rank_genes_groups"] * ranked]
 
 
 def own_entries(table: AnnData, ours: Collection[str]) -> list[tuple[str, str]]:

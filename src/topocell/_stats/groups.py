@@ -12,6 +12,7 @@ from scipy import special, stats
 Floats = NDArray[np.float64]
 
 
+_LARGEST_T = 5000  # SciPy's time grows with t, and beyond this the noncentrality is proportional to it
 _NUMBERS = ("difference", "ci_low", "ci_high", "effect_size", "effect_low", "effect_high", "statistic", "p_value")
 
 
@@ -62,7 +63,8 @@ def _t_test(a: Floats, b: Floats, paired: bool, spread: float, alpha: float) -> 
         outcome = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
     error = spread / np.sqrt(len(a)) if paired else np.sqrt(a.var(ddof=1) / len(a) + b.var(ddof=1) / len(b))
     unbiased = 1 - 3 / (4 * (len(a) - 1 if paired else len(a) + len(b) - 2) - 1)
-    low, high = special.nctdtrinc(outcome.df, [1 - alpha / 2, alpha / 2], outcome.statistic)
+    shrink = max(1, abs(outcome.statistic) / _LARGEST_T)
+    low, high = shrink * special.nctdtrinc(outcome.df, [1 - alpha / 2, alpha / 2], outcome.statistic / shrink)
     effects = np.array([unbiased * outcome.statistic, low, high]) * error / spread
     numbers = a.mean() - b.mean(), *outcome.confidence_interval(1 - alpha), *effects, outcome.statistic, outcome.pvalue
     return dict(zip(_NUMBERS, map(float, numbers), strict=True))

@@ -197,7 +197,7 @@ def landscape_profile(
     data: Data,
     *,
     along: str = "radius",
-    within: tuple[float, float] | None = None,
+    limits: tuple[float, float] | None = None,
     k: int = 1,
     key: str = keys.DEFAULT_KEY,
     table_key: str | None = None,
@@ -210,8 +210,8 @@ def landscape_profile(
         As in :func:`landscape_integral`.
     along
         ``"radius"``, or ``"codensity"`` to integrate over the radius instead.
-    within
-        The limits of the integral, on the other axis.
+    limits
+        Those of the integral, on the other axis.
 
     Returns
     -------
@@ -229,9 +229,9 @@ def landscape_profile(
     check_choice("along", along, (keys.RADIUS, keys.CODENSITY))
     stored = load(data, key, table_key)
     if along == keys.RADIUS:
-        axis, profiles = stored.radius, _weights("within", stored.codensity, within) @ stored.kth(k)
+        axis, profiles = stored.radius, _weights("limits", stored.codensity, limits) @ stored.kth(k)
     else:
-        axis, profiles = stored.codensity, stored.kth(k) @ _weights("within", stored.radius, within)
+        axis, profiles = stored.codensity, stored.kth(k) @ _weights("limits", stored.radius, limits)
     return pd.DataFrame(profiles, index=stored.clouds.index, columns=pd.Index(axis, name=along))
 
 

@@ -46,7 +46,7 @@ def compensate(
     force
         Compensate even values that seem to be compensated or transformed already.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------
@@ -122,7 +122,7 @@ def arcsinh(
     force
         Transform even values that seem to be transformed already.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

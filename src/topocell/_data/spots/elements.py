@@ -15,8 +15,8 @@ from ..._colors import NO_LABEL, palette
 from ..._spots.grid import Box, paste
 from ..._spots.labelling import Labels
 from ..frames import transformations
-from ..objects import REGION, check_free, install, keep_own_entries, link, own_entries, own_entries_lost
-from ..records import KIND, PARAMS, SPATIAL, Record, make_record, record_in, table_name
+from ..objects import REGION, analyses_of, check_free, install, keep_own_entries, link, own_entries, own_entries_lost
+from ..records import KIND, PARAMS, SPATIAL, Record, kind_of, make_record, record_in, table_name
 from . import keys as names
 from .fields import label_columns
 from .keys import Keys
@@ -89,7 +89,15 @@ def keep_own_type_entries(sdata: Any, keys: Keys, table: AnnData) -> AnnData:
         own = old.obs.set_index(old.obs[keys.label].astype(str)).drop(columns=table.obs.columns, errors="ignore")
         own = own[~own.index.duplicated()].reindex(table.obs[keys.label].astype(str))
         table.obs = table.obs.assign(**{name: own[name].array for name in own})
-        table.uns.update({name: entry for name, entry in old.uns.items() if name not in table.uns})
+        # Results that were kept here for want of a table of spots would hide those in the new one.
+        streamed = table.uns[keys.label][names.LAYOUT] == names.STORE
+        table.uns.update(
+            {
+                name: entry
+                for name, entry in old.uns.items()
+                if name not in table.uns and (streamed or not kind_of(entry))
+            }
+        )
     return table
 
 
@@ -111,7 +119,9 @@ def replace_result(sdata: Any, keys: Keys, elements: Mapping[str, Any], **option
     if (new := elements.get(keys.table)) is None:
         check_droppable(sdata, keys)
     elif (old := sdata.tables.get(keys.table)) is not None and SPATIAL in old.obsm:
-        keep_own_entries(old, new, (old.obsm[SPATIAL], new.obsm[SPATIAL]), (), table_name(keys.table))
+        keep_own_entries(
+            old, new, (old.obsm[SPATIAL], new.obsm[SPATIAL]), analyses_of(old, keys.label), table_name(keys.table)
+        )
     if keys.types in elements:
         keep_own_type_entries(sdata, keys, elements[keys.types])
     for name, kind in keys.elements().items():

@@ -107,8 +107,8 @@ class Result(ABC):
         # Bins can lie on the borders of larger spots, and their positions are only fitted.
         return to_pixels(np.linalg.inv(self.pixel_to_units), centres[:, 0], centres[:, 1], 0.02)
 
-    def check_whole(self) -> None:  # noqa: B027
-        """Refuse to measure areas if spots were taken out from among the others."""
+    def check_whole(self, *, labelled_only: bool = False) -> None:  # noqa: B027
+        """Refuse to measure areas if spots, or labelled spots, were taken out from among the others."""
 
     def _edits(self) -> str:
         return ""

@@ -41,9 +41,6 @@ REVISION = "revision"  # in the record: how often new labels were saved over the
 class StoreResult(Result):
     """Lazy rasters, and counts in parquet files whose own statistics say where they lie."""
 
-    _exact = True
-    """Whether the counts are known to lie in the right pixels."""
-
     def __init__(self, data: Any, keys: Keys, table_key: str | None, record: Record) -> None:
         super().__init__(data, keys, table_key, record)
         if keys.details not in getattr(data, "images", {}) or keys.raster not in data.labels:
@@ -64,18 +61,21 @@ class StoreResult(Result):
             to_units = between(frames_of(self.details), frames_of(counts), f"images[{self.keys.details!r}]")
             step = np.linalg.solve(self.pixel_to_units, to_units)
             if np.allclose(step[:2, :2], np.eye(2)) and (shape == self.box.shape or not self.moved):
-                if (corner := None if self.moved else self._corner_on_disk(step[1::-1, 2])) is not None:
-                    to_units = self.pixel_to_units @ scaling(1, corner[1], corner[0])
-                self._exact = self.moved or corner is not None
+                if not self.moved:
+                    to_units = self.pixel_to_units @ scaling(1, *self._corner_on_disk(step[1::-1, 2])[::-1])
                 self.box, self.pixel_to_units = Box(0, shape[0], 0, shape[1]), to_units
                 return
         raise self._resampled()
 
-    def _corner_on_disk(self, near: NDArray) -> NDArray | None:
+    def _corner_on_disk(self, near: NDArray) -> NDArray:
         """Return the first row and column of a crop in its store. SpatialData's own translation can be a pixel off."""
         stored: Any = self.folder and zarr.open_array(min(self.folder.glob("*/")), mode="r")
+        refusal = ValueError(
+            f"This crop of the rasters of {self.keys.label!r} cannot be placed exactly: it was saved apart from its "
+            "store, or shows nothing to place it by. Crop the original store again, and use that crop as it is."
+        )
         if stored is None or stored.shape[1:] != self.box.shape:
-            return None
+            raise refusal
         channel, tiles = (
             self.channels.index("score"),
             Box(0, self._raster.shape[0], 0, self._raster.shape[1]).tiles(256),
@@ -88,7 +88,9 @@ class StoreResult(Result):
         inside = around.overlap(self.box)
         original = paste([(inside, stored[(channel, *inside.within(self.box))])], around, np.float32)
         matches = (sliding_window_view(original, scores.shape) == scores).sum(axis=(2, 3))
-        return near.round() + np.unravel_index(matches.argmax(), matches.shape) - _SEARCHED if np.ptp(matches) else None
+        if len(best := np.argwhere(matches == matches.max())) > 1:
+            raise refusal
+        return near.round() + best[0] - _SEARCHED
 
     def _resampled(self) -> ValueError:
         return ValueError(
@@ -167,11 +169,6 @@ class StoreResult(Result):
         return image.reshape(len(self.radii), len(self.cell_types), *image.shape[1:]).transpose(2, 3, 0, 1)
 
     def entries(self, box: Box) -> Entries:
-        if not self._exact:
-            raise ValueError(
-                f"The rasters of {self.keys.label!r} were cropped and saved, or transformed, so its counts cannot "
-                "be matched to their spots. Crop the original store again, and use that crop without saving it first."
-            )
         x0, x1, y0, y1 = image_bounds(self.pixel_to_units, box.x0, box.x1, box.y0, box.y1)
         found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))]
         for path, (left, right, top, bottom) in self._files.items():

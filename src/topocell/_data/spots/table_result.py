@@ -17,7 +17,7 @@ from ..frames import finest, frames_of, positions, table_frames
 from ..inputs.matrices import Counts, find_counts
 from ..records import SPATIAL, OutOfDateError, Record, rows_digest, table_name
 from . import keys as names
-from .fields import candidates_in, raster_values
+from .fields import candidates_in, given_numbers, raster_values
 from .keys import Keys
 from .naming import Naming, naming_of
 from .result import Entries, Result
@@ -58,7 +58,7 @@ class TableResult(Result):
         centres, order = positions(self.table, self._where)[self.rows], np.arange(self.table.n_obs)[self.rows]
         rows, columns = self.pixels(centres)
         if len(rows) and not self._as_labelled(centres, rows, columns):
-            cause = f"the positions in {self._where}.obsm['spatial'] have changed since"
+            cause = f"the positions in {self._where}.obsm['spatial'] have changed since, or are repeated"
             raise OutOfDateError(f"The result {self.keys.label!r}", cause, "tl.topact")
         if (np.diff(rows) < 0).any():
             by_row = np.argsort(rows, kind="stable")
@@ -66,14 +66,15 @@ class TableResult(Result):
         return order, rows, columns
 
     def _as_labelled(self, centres: NDArray, rows: NDArray, columns: NDArray) -> bool:
-        """Tell whether the rows lie on the run's grid: spots at its centres, and all the bins across all of it."""
+        """Tell whether the rows lie on the run's grid: spots once at its centres, and all the bins across all of it."""
         found = Box(rows.min(), rows.max() + 1, columns.min(), columns.max() + 1)
         if self.record[names.LAYOUT] == names.BINS:
             whole = not self._subset and names.N_ROWS in self.grid
             return max(abs(np.subtract(found, self.box if whole else found.overlap(self.box)))) <= 1
         some = slice(None, None, 1 + len(rows) // 1000)
         error = np.abs(self.centres(rows[some], columns[some]) - centres[some]).max()
-        return found.overlap(self.box) == found and error < 0.1 * length_factor(self.pixel_to_units)
+        repeated = self._subset and not np.diff(np.sort(rows * found.x1 + columns)).all()
+        return not repeated and found.overlap(self.box) == found and error < 0.1 * length_factor(self.pixel_to_units)
 
     @cached_property
     def naming(self) -> Naming:
@@ -95,7 +96,15 @@ class TableResult(Result):
         through = preceded(frames_of(raster), np.linalg.inv(self.grid[names.PIXEL_TO_UNITS]))
         return through | (own or {})
 
-    def check_whole(self) -> None:
+    def check_whole(self, *, labelled_only: bool = False) -> None:
+        if (
+            self._subset
+            and labelled_only
+            and (types := getattr(self.data, "tables", {}).get(self.keys.types)) is not None
+        ):
+            labelled = np.count_nonzero(given_numbers(self.table.obs, self.keys, self.given) < len(self.given))
+            if labelled == types.obs[names.N_SPOTS].sum():
+                return
         if self._subset:
             _, rows, columns = self._index
             steps = np.diff(np.sort(rows * (self.box.x1 + 4) + columns))

@@ -10,7 +10,7 @@ from ..._affine import length_factor
 from ..._cells.calling import Cells
 from ..columns import plain_columns
 from ..frames import shapes_element
-from ..objects import check_free, install, keep_own_entries, link, matching_rows, with_own_columns
+from ..objects import analyses_of, check_free, install, keep_own_entries, link, matching_rows, with_own_columns
 from ..records import SPATIAL, Record, record_in, table_name
 from . import keys
 from .section import Section
@@ -46,7 +46,12 @@ def store_cells(slide: Section, name: str, cells: Cells, record: Record, *, copy
     shapes = GeoDataFrame(geometry=cells.polygons, index=ids)
 
     if (old := sdata.tables.get(name)) is not None:
-        measured = [keys.DISTANCES, keys.NEAREST_TYPE, *old.uns.get(keys.DISTANCES, {})]
+        measured = [
+            keys.DISTANCES,
+            keys.NEAREST_TYPE,
+            *old.uns.get(keys.DISTANCES, {}),
+            *analyses_of(old, keys.CELL_TYPE),
+        ]
         keep_own_entries(old, table, (old.obsm[SPATIAL], cells.centroids), measured, table_name(name))
         if (
             outlines in sdata.shapes

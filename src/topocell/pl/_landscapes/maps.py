@@ -184,7 +184,7 @@ def landscape_profile(
     groups: Sequence[Any] | None = None,
     sample_key: str | bool | None = None,
     along: str = "radius",
-    within: tuple[float, float] | None = None,
+    limits: tuple[float, float] | None = None,
     k: int = 1,
     key: str = keys.DEFAULT_KEY,
     table_key: str | None = None,
@@ -197,7 +197,7 @@ def landscape_profile(
     ----------
     data, groupby, groups, sample_key, k, key, table_key, ax, show
         As in :func:`mph_landscape`.
-    along, within
+    along, limits
         As in :func:`topocell.get.landscape_profile`.
 
     Returns
@@ -212,7 +212,7 @@ def landscape_profile(
     >>> ax = tc.pl.landscape_profile(adata, "kind", show=False)
     """
     stored = load(data, key, table_key)
-    profiles = get.landscape_profile(data, along=along, within=within, k=k, key=key, table_key=table_key)
+    profiles = get.landscape_profile(data, along=along, limits=limits, k=k, key=key, table_key=table_key)
     labels = stored.groups(groupby, groups)
     units = stored.units(profiles.to_numpy(), labels, groupby, sample_key)
     colors = colors_of(holder(data, key, table_key)[1], str(groupby), list(labels.categories))

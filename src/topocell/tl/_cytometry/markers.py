@@ -39,7 +39,7 @@ def marker_correlation(
     key_added
         The name of the result.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------
@@ -98,7 +98,7 @@ def rank_markers(
     key_added
         The name of the result.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------
@@ -180,7 +180,7 @@ def marker_panel(
     n_jobs
         The number of threads; by default all cores.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

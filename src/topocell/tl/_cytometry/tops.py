@@ -49,7 +49,7 @@ def tops(
     key_added
         The name of the new layer.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

@@ -56,7 +56,7 @@ def tsne_kmeans(
     n_jobs
         The number of threads; by default all cores.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

@@ -73,7 +73,7 @@ def xshift(
     n_jobs
         The number of threads; by default all cores.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------
@@ -192,7 +192,7 @@ def xshift_layout(
     n_jobs
         The number of threads; by default all cores.
     copy
-        Return a copy instead of writing to `adata`.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

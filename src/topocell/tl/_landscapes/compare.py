@@ -58,11 +58,11 @@ def landscape_test(
     n_permutations
         The smallest possible p-value is 1 / (`n_permutations` + 1).
     rng
-        A seed or a NumPy generator.
+        The seed.
     key, table_key
         The result's key in ``uns`` and, if several tables have it, the table.
     copy
-        Return a copy with the result, and leave `data` alone.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

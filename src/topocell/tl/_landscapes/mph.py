@@ -72,9 +72,9 @@ def mph_landscape(
     key_added
         Where the result goes in ``uns``.
     n_jobs
-        The number of threads; all cores by default.
+        The number of threads; by default all cores.
     copy
-        Return a copy with the result, and leave `data` alone.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

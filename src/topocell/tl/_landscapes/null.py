@@ -66,15 +66,15 @@ def landscape_null(
     k
         Which landscape is tested, counted from 1.
     rng
-        A seed or a NumPy generator.
+        The seed.
     key, table_key
         The result's key in ``uns`` and, if several tables have it, the table.
     key_added
         Where the result goes; ``f"{key}_null"`` by default.
     n_jobs
-        The number of threads; all cores by default.
+        The number of threads; by default all cores.
     copy
-        Return a copy with the result, and leave `data` alone.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

@@ -47,7 +47,7 @@ def landscape_subsample(
     n_repeats
         The number of subsamples of each cloud.
     rng
-        A seed or a NumPy generator.
+        The seed.
     **options
         The other options of :func:`mph_landscape`, such as `radii` and `n_jobs`.
 

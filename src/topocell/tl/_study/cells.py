@@ -67,7 +67,7 @@ def cells(
     n_jobs
         The number of threads; by default all cores.
     copy
-        Return a copy with the result, and leave `sdata` alone.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------
@@ -94,7 +94,7 @@ def cells(
     'PT'
     """
     slide = Section(sdata, key, section)
-    result, scale = slide.whole_result, slide.scale
+    result, scale = slide.result, slide.scale
     name = slide.name(keys.CELLS) if key_added is None else key_added
     check_free_for_cells(slide, name)
     chosen = sorted(set(result.numbers_of(cell_types)))
@@ -106,6 +106,7 @@ def cells(
     if smooth is None:
         smooth = 0 if params["refine"] else max(1, round(SMOOTHING * scale))
     check_integer("smooth", smooth, 0)
+    result.check_whole(labelled_only=not smooth)
     if min_counts is None:
         if len(result.genes) < (n_genes := result.record[topact.GENES]["n_slide"]):
             raise ValueError(

@@ -55,7 +55,7 @@ def patch_counts(
     n_jobs
         The number of threads; by default all cores.
     copy
-        Return a copy with the result, and leave `sdata` alone.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------
@@ -132,7 +132,7 @@ def nearest_distance(
     key_added
         The column of the distance.
     copy
-        Return a copy with the result, and leave `sdata` alone.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

@@ -64,7 +64,7 @@ def patches(
     n_jobs
         The number of threads; by default all cores.
     copy
-        Return a copy with the result, and leave `sdata` alone.
+        Return a copy with the result, and leave the object alone.
 
     Returns
     -------

@@ -57,6 +57,17 @@ def test_a_streamed_result_is_saved_without_rewriting_its_confidence(tmp_path):
         labelled(store=path, overwrite=True)
 
 
+def test_saving_removes_an_earlier_layout_but_nothing_that_was_only_not_read(path):
+    sdata = spatialdata.read_zarr(path)
+    sdata["transcripts"] = slide()["transcripts"]
+    tc.tl.topact(sdata, PROFILES)
+    tc.io.write_results(sdata)
+    del sdata["topact_spots"]
+    tc.io.write_results(sdata)
+    saved = {name for _, name, _ in spatialdata.read_zarr(path).gen_elements()}
+    assert saved == {"topact", "topact_types", "topact_spots", "topact_labels"}
+
+
 def test_a_failed_save_changes_nothing(path, monkeypatch):
     def fail(*args, **kwargs):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -37,6 +37,19 @@ def test_points_lose_their_controls_and_overlay_the_image(platform, plain, tmp_p
     np.testing.assert_allclose((matrix(sdata["topact_labels"], "global") @ [0.5, 0.5, 1])[:2], first_spot[:2])
 
 
+def test_molecules_that_were_transformed_have_the_units_of_their_new_system(tmp_path):
+    rows = molecules()[["gene", "x", "y"]].rename(columns={"gene": "geneID"}).assign(MIDCount=1)
+    (tmp_path / "bins.gem").write_text("#BinSize=4\n" + rows.to_csv(sep="\t", index=False))
+    (tmp_path / "xenium").mkdir()
+    found = []
+    for sdata in (tc.io.read_transcripts(tmp_path / "bins.gem"), opened("xenium", tmp_path / "xenium")):
+        for _ in range(2):
+            grid = tc.tl.topact(sdata, reference(), copy=True)["topact"].uns["topact"]["grid"]
+            found.append((grid["unit"], grid.get("microns_per_unit")))
+            sdata["transcripts"] = spatialdata.transform(sdata["transcripts"], to_coordinate_system="global")
+    assert found == [("bin", 2), ("spot", 0.5), ("µm", 1), ("px", None)]
+
+
 def test_cosmx_fields_are_one_slide(tmp_path):
     frame = molecules(150).astype({"gene": str})
     vendors.write_cosmx(tmp_path, frame)

@@ -70,13 +70,19 @@ def common_units(frames: Mapping[str, Frames]) -> tuple[Frames, list[Matrix | No
 def units_of(data: Any, points: Sequence[str]) -> tuple[str, float | None]:
     """Return the name and the length in microns of the unit of some points elements, as far as a reader told them."""
     attrs = getattr(data, "attrs", {})
-    if len(points) == 1 and (record := attrs.get(transcripts.ATTRS, {}).get(points[0])):
-        return record[transcripts.UNIT] or "", record[transcripts.MICRONS_PER_UNIT]
     reader = attrs.get("spatialdata_io_reader")
-    platform = next((platform for platform in PLATFORMS if platform.name.lower() == reader), None)
-    return (
-        ("px" * (reader == "visium_hd"), None) if platform is None else (platform.unit or "", platform.microns_per_unit)
-    )
+    # Transforming molecules to a reader's global system leaves them in its units, and without their scale.
+    unscaled = bool(points) and length_factor(frames_of(data.points[points[0]]).get("global", 2 * np.eye(3))) == 1
+    if len(points) == 1 and (record := attrs.get(transcripts.ATTRS, {}).get(points[0])):
+        unit, microns, scale = (
+            record[transcripts.UNIT],
+            record[transcripts.MICRONS_PER_UNIT],
+            record.get(transcripts.SCALE, 1),
+        )
+        return ("spot", microns and microns / scale) if unscaled and scale != 1 else (unit or "", microns)
+    if reader == "visium_hd" or (reader == "xenium" and unscaled):
+        return "px", None
+    return next(((p.unit or "", p.microns_per_unit) for p in PLATFORMS if p.name.lower() == reader), ("", None))
 
 
 def finest(raster: Any) -> Any:
@@ -202,10 +208,8 @@ def _best_map(xy: NDArray, anchors: NDArray, guesses: list[Matrix], slack: float
 
     width, fitted = float(np.median(anchors[:, 2])), fit_affine(xy, anchors[:, :2])
     enough = width / 4 if fitted is None or len(xy) < 6 else min(3 * error(fitted) + width / 1000, 2 * width)
-    if (
-        guess := next((guess for guess in guesses[bool(slack) :] if error(guess) <= max(enough, slack)), None)
-    ) is not None:
-        return guess
+    if good := [guess for guess in guesses[bool(slack) :] if error(guess) <= max(enough, slack)]:
+        return good[0]
     if fitted is None:  # too few to tell more than a shift
         fitted = scaling(1, *np.mean(anchors[:, :2] - moved(guesses[0], xy), axis=0)) @ guesses[0]
     return fitted if error(fitted) <= width else None

@@ -39,9 +39,10 @@ def save_results(sdata: Any) -> None:
     for name, table in tables.items():
         for key in keys_of(table, study.CELLS, study.PATCHES):
             made |= {name: ("tables", key)} | dict.fromkeys(linked_elements(table), ("shapes", key))
-    kept, revised = set(), {}
+    kept, gone, revised = set(), set(), {}
     for result in results:
         made |= {name: (kind, result.keys.label) for name, kind in result.keys.elements().items()}
+        gone |= _of_other_layouts(result)
         kept |= (same := _unchanged(result, root, on_disk))
         if result.keys.planes in same and result.keys.details not in same:
             revised[result.table_key] = {
@@ -62,11 +63,8 @@ def save_results(sdata: Any) -> None:
     elements = {name: sdata[name] for name in {*made, *tables, *lacking} - kept if name in kinds}
     for name, uns in revised.items():
         elements[name] = install(elements[name], copy=True, uns=uns)
-    places = {
-        name: root / kind / name
-        for name, kind in (kinds | {name: kind for name, (kind, _) in made.items()}).items()
-        if name in elements or name in made.keys() - kept
-    }
+    kinds |= {name: made[name][0] for name in gone - kinds.keys()}
+    places = {name: root / kinds[name] / name for name in {*elements, *gone} - kept}
     write_elements(root, elements, places)
 
     for name, uns in revised.items():
@@ -76,6 +74,16 @@ def save_results(sdata: Any) -> None:
     lazy: dict[str, Any] = {kind: {name: element for own, name, element in stored if own == kind} for kind in _LAZY}
     install(sdata, **lazy)
     logger.info(f"Wrote {examples(sorted(elements), 20) or 'nothing'} to {root}.")
+
+
+def _of_other_layouts(result: Result) -> set[str]:
+    """Return the elements that an earlier run under the same key may have left, and that this one replaces."""
+    keys, layout = result.keys, result.record[topact.LAYOUT]
+    of_spots, of_store = {keys.table, keys.spots}, {keys.details, keys.planes, keys.counts}
+    rasters = set() if keys.types in result.data else {keys.raster, keys.types}
+    return {topact.SPOTS: of_store, topact.STORE: of_spots | {keys.planes}, topact.BINS: of_spots | of_store | rasters}[
+        layout
+    ]
 
 
 def _store_of(sdata: Any, streamed: list[StoreResult]) -> Path:

@@ -93,9 +93,9 @@ def read_transcripts(
         A dask table of ``x`` and ``y`` (float64, in the file's units), ``gene`` (categorical, the feature key),
         ``count`` and any section columns. Offsets and bin size are its transformation to ``"global"``.
     ``attrs["topocell"]["transcripts"]``
-        ``kind``, ``format_version``, ``platform``, ``unit``, ``microns_per_unit``, ``source``, ``params``, ``scanned``,
-        ``n_rows``, ``n_molecules``, ``n_genes``, ``sections`` and ``dropped`` (molecules, by reason). Without a
-        scan, ``n_rows`` is the file's (an estimate for text) and the counts after it are `None`.
+        ``kind``, ``format_version``, ``platform``, ``unit``, ``microns_per_unit``, ``scale``, ``source``,
+        ``params``, ``scanned``, ``n_rows``, ``n_molecules``, ``n_genes``, ``sections`` and ``dropped`` (molecules, by
+        reason). Without a scan, ``n_rows`` is the file's (an estimate for text) and the counts after it are `None`.
 
     Examples
     --------
@@ -190,6 +190,7 @@ def _record(rules: Filter, geometry: Geometry) -> dict[str, Any]:
         keys.PLATFORM: source.platform.name,
         keys.UNIT: geometry.unit,
         keys.MICRONS_PER_UNIT: geometry.microns_per_unit,
+        keys.SCALE: geometry.scale,
         keys.SOURCE: {"path": str(source.path), "size": size, "modified_ns": modified, "columns": dict(source.columns)},
         keys.SCANNED: False,
         keys.N_ROWS: source.n_rows,

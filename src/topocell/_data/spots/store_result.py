@@ -76,11 +76,8 @@ class StoreResult(Result):
         )
         if stored is None or stored.shape[1:] != self.box.shape:
             raise refusal
-        channel, tiles = (
-            self.channels.index("score"),
-            Box(0, self._raster.shape[0], 0, self._raster.shape[1]).tiles(256),
-        )
-        for tile in tiles:
+        channel = self.channels.index("score")
+        for tile in Box(0, self._raster.shape[0], 0, self._raster.shape[1]).tiles(256):
             if np.ptp(scores := _load(self.details.data[channel, tile.y0 : tile.y1, tile.x0 : tile.x1])):
                 break
         top, left = np.add(near.round(), [tile.y0, tile.x0]).astype(int) - _SEARCHED
@@ -116,10 +113,8 @@ class StoreResult(Result):
         if (folder := self.folder) is None:
             return
         table = folder.parents[1] / "tables" / self._keys_on_disk.types
-        stored, entries = (
-            table / "uns" / self.keys.label,
-            ("fingerprint" if "fingerprint" in self.record else names.ID, REVISION),
-        )
+        stored = table / "uns" / self.keys.label
+        entries = "fingerprint" if "fingerprint" in self.record else names.ID, REVISION
         on_disk = [
             zarr.open_array(stored / name, mode="r")[()] if (stored / name).exists() else None for name in entries
         ]
@@ -161,11 +156,8 @@ class StoreResult(Result):
         """Return the lazy array (row, column, radius, type)."""
         if self.keys.planes not in self.data.images:
             raise KeyError("The store has no confidence matrices. Run tl.topact with keep_confidence=True.")
-        image = (
-            self.data.images[self.keys.planes]
-            .data[(slice(None), *(box or self.box).within(self.box))]
-            .astype(np.float16)
-        )
+        rows, columns = (box or self.box).within(self.box)
+        image = self.data.images[self.keys.planes].data[:, rows, columns].astype(np.float16)
         return image.reshape(len(self.radii), len(self.cell_types), *image.shape[1:]).transpose(2, 3, 0, 1)
 
     def entries(self, box: Box) -> Entries:

@@ -12,6 +12,7 @@ ATTRS = "topocell"
 PLATFORM = "platform"
 UNIT = "unit"
 MICRONS_PER_UNIT = "microns_per_unit"
+SCALE = "scale"  # the units of the global system in one of the element
 SOURCE = "source"  # the file's path, size and time of change, and the columns that were read
 SCANNED = "scanned"
 N_ROWS = "n_rows"  # of the element if scanned, else of the file (estimated for text)

@@ -107,7 +107,13 @@ class Inputs:
 
 
 def save(sdata, path):
-    sdata.subset([name for _, name, _ in sdata.gen_elements()]).write(path)
+    stored(sdata, path)
+
+
+def stored(sdata, path):
+    """Return a copy that was written to a store of its own."""
+    (copy := sdata.subset([name for _, name, _ in sdata.gen_elements()])).write(path)
+    return copy
 
 
 def reload(classifier, path):
@@ -126,6 +132,7 @@ SLIDE = {
     ),
     "tl.topact": lambda s: given(s.after("datasets.synthetic_tissue"), s.after("datasets.synthetic_reference")),
     "sdata.write": lambda s: given(s.after("tl.topact"), s.path(".zarr"), function=save),
+    "io.write_results": lambda s: given(stored(s.after("tl.topact"), s.path(".zarr"))),
     "tl.relabel": on("tl.topact", 0.7),
     "get.spots": on("tl.topact"),
     "get.confidence": on("tl.topact"),

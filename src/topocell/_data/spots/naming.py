@@ -47,7 +47,7 @@ class Naming:
         strays = np.array([*renamed, UNASSIGNED], object)[:, None] != np.array(present, object)
         edited = np.flatnonzero(strays.ravel()[cells]) if pairs[strays].any() else np.empty(0, np.intp)
         names = [name for name in dict.fromkeys([*renamed, *present]) if name != UNASSIGNED]
-        return cls(renamed, pairs[:-1].any(axis=1), names, edited)
+        return cls(renamed, pairs[:-1].sum(axis=1) > 0, names, edited)
 
     @property
     def numbers(self) -> NDArray[np.int16]:

@@ -1,7 +1,7 @@
 """TopACT's accuracy: the benchmark of Benjamin et al. (2024) beside the peers, and harder cases.
 
     python benchmarks/topact_accuracy.py paper --rctd-python rctd-env/bin/python --figure accuracy.svg
-    python benchmarks/topact_accuracy.py robustness | unknown | real | rare
+    python benchmarks/topact_accuracy.py robustness | unknown | rare
 
 TOPOCELL_DATA names the folder of public data. Each sub-command prints a Markdown table.
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import topact_peers as peers
-from topact_data import iss_hippocampus, kidney_profiles, kidney_reference, merfish_ileum
+from topact_data import kidney_profiles, kidney_reference, print_table
 
 import topocell as tc
 from topocell.datasets._kidney import CAPTURE, KIDNEY_CELLS, tissue_with_truth
@@ -35,6 +35,14 @@ METHODS = {
     "modal": ("Modal bin 20", 20, 5),
     "rctd": ("RCTD, bin 20", 1, 1),
 }
+REALISTIC = {
+    "uneven_depth": 0.4,
+    "gaps": 0.3,
+    "size_spread": 0.3,
+    "variation": 0.7,
+    "platform_effect": 0.5,
+    "ambient": 0.1,
+}
 RARE_TYPES = ["IMMUNE", "PODS", "UROTHELIUM"]
 RARE_RADII = [3, 4, 5, 6]
 
@@ -45,8 +53,8 @@ def tissue(seed, **noise):
 
 
 @cache
-def multinomial(without=None):
-    reference = kidney_reference()
+def multinomial(without=None, shared_genes=1):
+    reference = kidney_reference(shared_genes)
     return tc.tl.train_classifier(reference[reference.obs["cell_type"] != without], n_jobs=1)
 
 
@@ -71,12 +79,6 @@ def as_raster(sdata, column, shape):
 
 def seeds(n):
     return range(FIRST_SEED, FIRST_SEED + n)
-
-
-def print_table(rows):
-    table = pd.DataFrame(rows).fillna("")
-    for line in [table.columns, ["---"] * table.shape[1], *table.to_numpy()]:
-        print("|", " | ".join(map(str, line)), "|")
 
 
 def spread(shares):
@@ -177,11 +179,20 @@ def robustness(args):
     for title, noise in {
         "The paper's": {},
         "Platform effect 1, ambient 0.2": {"platform_effect": 1, "ambient": 0.2},
+        "Realistic, a third of the genes": REALISTIC,
     }.items():
         scores = {None: [], False: []}
         for seed in seeds(args.tissues):
             for refine, found in scores.items():
-                found.append(tc.tl.score_labels(labelled(tissue(seed, **noise), multinomial(), refine=refine)))
+                found.append(
+                    tc.tl.score_labels(
+                        labelled(
+                            tissue(seed, **noise),
+                            multinomial(shared_genes=1 / 3 if noise is REALISTIC else 1),
+                            refine=refine,
+                        )
+                    )
+                )
         for refine, found in scores.items():
             errors = [score.calibration_error for score in found]
             rows.append(
@@ -216,30 +227,6 @@ def unknown(args):
             row["Seeds under 70%"] = ", ".join(map(str, FIRST_UNKNOWN_SEED + np.flatnonzero(own < 0.7))) or "None"
         rows.append(row | {"Others flagged": f"{100 * others.mean():.2f}", "Most": f"{100 * others.max():.2f}"})
     print_table(rows)
-
-
-def real(args):
-    """Agreement with another method's cell labels, at the cells' centroids."""
-    variants = {"Default": {}, "`refine=False`": {"refine": False}}
-    published = {"Published SVM": PUBLISHED | {"classifier": "svm", "spot_size": 3}}
-    sets = {"ISS hippocampus": (iss_hippocampus(), variants | published), "MERFISH ileum": (merfish_ileum(), variants)}
-    scores, rows = {}, []
-    for title, (data, methods) in sets.items():
-        for method, options in methods.items():
-            result = labelled(data.sdata, data.reference, **options)
-            scores[title, method] = found = tc.tl.score_labels(result, data.cells, rename=data.renaming)
-            shares = {"Agreement": found.accuracy, "Balanced": found.balanced_accuracy, "Unassigned": found.unassigned}
-            row = {"Data": title, "Cells": f"{found.n:,}", "Method": method}
-            row |= {name: spread([share]) for name, share in shares.items()}
-            rows.append(row | {"Calibration error": f"{found.calibration_error:.3f}"})
-    print_table(rows)
-
-    data, recall = sets["MERFISH ileum"][0], scores["MERFISH ileum", "Default"].per_type["recall"]
-    expected = tc.tl.check_reference(data.reference, data.sdata, n_jobs=1).per_type["recall"]
-    print(
-        f"\nMERFISH: check_reference expects a mean recall of {expected.mean():.1%}; the run has {recall.mean():.1%}.",
-        f"Their rank correlation over the types is {recall.corr(expected, method='spearman'):.2f}.",
-    )
 
 
 def planted_tissue(seed):
@@ -290,11 +277,10 @@ def _false_regions(regions, true):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    for function, tissues in {paper: 100, robustness: 20, unknown: 20, real: None, rare: 5}.items():
+    for function, tissues in {paper: 100, robustness: 20, unknown: 20, rare: 5}.items():
         command = commands.add_parser(function.__name__, help=function.__doc__)
         command.set_defaults(run=function)
-        if tissues:
-            command.add_argument("--tissues", type=int, default=tissues, help="the most tissues for one figure")
+        command.add_argument("--tissues", type=int, default=tissues, help="the most tissues for one figure")
     command = commands.choices["paper"]
     command.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     command.add_argument("--rerun", nargs="+", choices=METHODS, default=[], help="forget these methods' results")

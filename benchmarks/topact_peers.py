@@ -1,10 +1,11 @@
-"""The accuracy of Sainsc and RCTD on a synthetic kidney tissue."""
+"""The accuracy of Sainsc and RCTD on synthetic kidney tissue and on real slides."""
 
 import subprocess
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from topact_data import kidney_profiles, kidney_reference, marker_signatures, run_sainsc
 
 import topocell as tc
@@ -19,7 +20,7 @@ SAINSC_SETTINGS = {
     "signatures": list(SIGNATURES),
     "log": [False, True],
     "n_genes": [100, 200, 400, 800, 1700, 3500, 7800],
-    "bandwidth": [2, 3, 4, 5, 6, 7, 8, 10, 12],
+    "bandwidth": [0.5, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12],
 }
 SAINSC_START = {"signatures": "relative", "log": True, "n_genes": 1700, "bandwidth": 4}
 
@@ -73,3 +74,27 @@ def _save_table(path, table, types):
     """As plain arrays, which any version of anndata can take."""
     arrays = {name: getattr(table.X, name) for name in ("data", "indices", "indptr", "shape")}
     np.savez(path, genes=np.array(list(table.var_names)), types=np.array(list(types)), **arrays)
+
+
+def sainsc_agreement(data, pixel):
+    """Return Sainsc's best agreement on a real set, and its setting, from a search on that same set."""
+    molecules = pd.DataFrame(data.sdata.points["transcripts"].compute())
+    profiles = tc.tl.train_classifier(data.reference).profiles
+    profiles = profiles[
+        profiles.index.isin(molecules["gene"].unique()) & profiles.any(axis=1) & ~profiles.index.duplicated()
+    ]
+    molecules = molecules[molecules["gene"].isin(profiles.index)].astype({"gene": str})
+    corner = molecules[["x", "y"]].min()
+    molecules[["x", "y"]] = ((molecules[["x", "y"]] - corner) / pixel).round().astype(int)
+    x, y = ((data.cells[["x", "y"]] - corner) / pixel).round().astype(int).to_numpy().T
+    names = np.array([*(data.renaming.get(name, name) for name in profiles), ""])
+
+    @cache
+    def agreement(signatures, log, bandwidth):
+        called = run_sainsc(molecules, SIGNATURES[signatures](profiles / profiles.sum()), bandwidth=bandwidth, log=log)
+        called = called[y.clip(0, len(called) - 1), x.clip(0, called.shape[1] - 1)]
+        return float((names[called] == data.cells["cell_type"].to_numpy()).mean())
+
+    start = {"signatures": "relative", "log": True, "bandwidth": 3}
+    best = best_sainsc_setting(lambda setting: agreement(**setting), start, list(start))
+    return agreement(**best), best

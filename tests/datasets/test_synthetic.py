@@ -55,3 +55,27 @@ def test_the_seed_decides():
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         tc.datasets.synthetic_tissue(**{"size": 20} | options)
+
+
+def test_realistic_tissue_has_gaps_uneven_depth_and_cells_of_many_sizes():
+    plain, real = (
+        tc.datasets.synthetic_tissue(PROFILES, size=200, proportions={"b": 1}, **options)
+        for options in ({}, {"gaps": 0.3, "size_spread": 0.7, "uneven_depth": 0.5, "variation": 0.7, "ambient": 0.1})
+    )
+
+    def spreads(sdata):
+        frame, cells = sdata.points["transcripts"].compute(), sdata.labels["true_cells"].values
+        counts = pd.crosstab(cells[frame["y"], frame["x"]], frame["gene"].to_numpy())
+        areas = pd.Series(cells.ravel()).value_counts()
+        depths = counts.sum(axis=1) / areas
+        inside = counts.drop(index=0, errors="ignore")
+        return depths, [
+            np.log(areas[inside.index]).std(),
+            depths[inside.index].std(),
+            (inside["g2"] / inside.sum(axis=1)).std(),
+        ]
+
+    depths, found = spreads(real)
+    assert (real.labels["true_cells"].values == 0).mean() == pytest.approx(0.3, abs=0.01)
+    assert depths[0] == pytest.approx(0.1 * depths.median(), rel=0.5)
+    assert (np.array(found) > 1.4 * np.array(spreads(plain)[1])).all()

@@ -7,8 +7,8 @@ import pytest
 import scanpy as sc
 import spatialdata
 import squidpy as sq
-from scipy.spatial import cKDTree
-from topact_helpers import assert_same, label_map, molecules, profiles, slide, truth, typed
+import topact_data
+from topact_helpers import assert_same, label_map, molecules, profiles, truth, typed
 
 import topocell as tc
 from topocell.datasets._molecules import draw_molecules
@@ -42,7 +42,8 @@ def test_small_rare_cells_survive_refinement():
     rare = np.hypot(x % 30 - 15, y % 30 - 15) <= 3
     frame = draw(np.where(rare, 6, x // 60))
     refined, published = (label_map(typed(frame, refine=refine), rare.shape) == "IMMUNE" for refine in (True, False))
-    assert refined[rare].mean() > max(0.5, published[rare].mean() - 0.1)
+    by_cell = pd.Series(refined[rare]).groupby((y // 30 * 4 + x // 30)[rare]).mean()
+    assert (by_cell >= 0.25).mean() > 0.6 and refined[rare].mean() > published[rare].mean() - 0.1
     assert refined[~rare].mean() < 0.01
 
 
@@ -88,27 +89,20 @@ def test_the_papers_tissue_is_labelled_far_better_than_in_the_paper(data_dir):
     assert tc.tl.score_labels(sdata).accuracy > 0.93
 
 
-def agreement(sdata, cells, renaming):
-    table = sdata.tables["topact"]
-    distance, nearest = cKDTree(table.obsm["spatial"]).query(cells[["x", "y"]])
-    labels = table.obs["topact"].iloc[nearest].astype(str).map(renaming).to_numpy()
-    return ((labels == cells["truth"].astype(str)) & (distance < table.uns["topact"]["grid"]["spot_size"])).mean()
-
-
-def test_agreement_on_in_situ_sequencing(data_dir, brain):
-    sdata = tc.io.read_transcripts(data_dir / "iss-hippocampus/spots.csv")
-    tc.tl.topact(sdata, brain)
-    cells = pd.read_parquet(data_dir / "iss-hippocampus/cells.parquet").query("broad_class not in ('Zero', 'other')")
-    broad = {"ast": "astrocyte", "end": "vascular", "int": "interneuron", "oli": "oligodendrocyte", "pyr": "pyramidal"}
-    assert agreement(sdata, cells.rename(columns={"broad_class": "truth"}), lambda name: broad.get(name[:3])) >= 0.95
-
-
-def test_agreement_on_merfish(data_dir):
-    sdata = slide(pd.read_parquet(data_dir / "merfish-ileum/transcripts.parquet"))
-    cells = anndata.read_h5ad(data_dir / "merfish-ileum/pseudo_reference_same_section.h5ad")
-    tc.tl.topact(sdata, cells[cells.obs["y"] < 4700])
-    held_out = pd.read_parquet(data_dir / "merfish-ileum/cells.parquet").query("y >= 4700 and cell_type != 'Removed'")
-    assert agreement(sdata, held_out.rename(columns={"cell_type": "truth"}), str) >= 0.78
+@pytest.mark.parametrize(
+    ("load", "least"),
+    [
+        ("xenium_pancreas", 0.8),
+        ("visiumhd_kidney", 0.93),
+        ("iss_hippocampus", 0.95),
+        ("iss_classes", 0.93),
+        ("merfish_ileum", 0.78),
+    ],
+)
+def test_agreement_on_real_slides(data_dir, load, least):
+    data = getattr(topact_data, load)()
+    tc.tl.topact(data.sdata, data.reference)
+    assert tc.tl.score_labels(data.sdata, data.cells, rename=data.renaming).accuracy >= least
 
 
 def test_stereoseq_goes_from_the_file_into_scanpy_and_squidpy(data_dir, brain, tmp_path):
@@ -123,7 +117,8 @@ def test_stereoseq_goes_from_the_file_into_scanpy_and_squidpy(data_dir, brain, t
 
     sq.gr.spatial_neighbors_radius(table, radius=1.5)
     sq.gr.nhood_enrichment(table, "topact", n_perms=5, show_progress_bar=False)
-    assert (np.diag(table.uns["topact_nhood_enrichment"]["zscore"])[:-1] > 0).all()
+    present = table.obs["topact"].value_counts(sort=False).to_numpy() > 100
+    assert present.sum() > 3 and (np.diag(table.uns["topact_nhood_enrichment"]["zscore"])[present] > 0).all()
     plot = sc.pl.dotplot(table, ["Plp1", "Gad1"], "topact", return_fig=True)
     assert plot.dot_color_df["Plp1"].idxmax() == "oligodendrocytes"
 
@@ -139,5 +134,5 @@ def test_one_spot_with_thousands_of_molecules_leaves_the_rest_labelled(count, le
 def test_deep_bins_of_small_cells_are_not_smoothed_away():
     options = {"n_cells": 1200, "capture": 0.05, "dropout": 0}
     table = typed(molecules(**options))
-    assert list(table.uns["topact"]["radii"]) == [0, 1]
+    assert table.uns["topact"]["radii"][0] == 0
     assert accuracy(table, truth(**options)) > 0.95

@@ -6,17 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import convolve1d
 from scipy.sparse import csr_matrix
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from topact_helpers import explicit_confidence, published_rule, published_svm
 
 from topocell._spots.batches import sort_batch
 from topocell._spots.blur import blur, hann
+from topocell._spots.cascade import Cascade, Step
+from topocell._spots.confidence import Scorer
+from topocell._spots.constants import CONSTANTS
+from topocell._spots.cores import Core
 from topocell._spots.estimator import train_estimator
 from topocell._spots.grid import Box, tiles_touching
-from topocell._spots.labelling import multiscale_rule
-from topocell._spots.multinomial import Multinomial
-from topocell._spots.refine import Refinement
+from topocell._spots.labelling import Rule
 from topocell._spots.rows import copy_rows, rows_to_planes
 from topocell._spots.slide import Slide
 from topocell._spots.softmax import to_half_bits
@@ -94,17 +96,32 @@ def test_the_svm_equals_predict_proba_on_summed_windows(seed, kind, windows, n_t
     np.testing.assert_allclose(found, explicit_confidence(theirs, dense, *windows)[wanted.ravel()], atol=1e-5)
 
 
+def random_scorer(seed, steps, no_type=0):
+    """Four components, of which two share the first name and the last has none."""
+    random = np.random.default_rng(seed)
+    weights = np.column_stack([random.normal(0, 0.5, (GENES, 4)), np.tile([1, 1, 0], (GENES, 1))]).astype(np.float32)
+    names = np.array([[1, 0, 0], [0.7, 0.3, 0], [0, 0, 1], [0, 0, 0]], np.float32)
+    shares, densities = random.dirichlet([3] * 4).astype(np.float32), random.uniform(0.1, 1, 4).astype(np.float32)
+    cascade = Cascade(steps, 2, np.log(shares), densities, no_type)
+    return Scorer(weights, names, np.array([0, 0, 0, 1], np.int8), cascade, Core(None, None, 1, density=8))
+
+
+def discounted(dense):
+    return np.where(dense > 2, np.sqrt(2 * dense), dense)
+
+
 @given(seeds, kinds, windows, st.integers(0, 2))
-def test_the_multinomial_equals_a_softmax_of_summed_weights(seed, kind, windows, spare):
+def test_a_plain_window_is_a_softmax_of_summed_weights(seed, kind, windows, spare):
     dense, wanted = random_counts(seed, kind)
-    weights = np.random.default_rng(seed).normal(0, 1, (GENES, 4)).astype(np.float32)
-    weights[:, -1] = 1
-    model = Multinomial(weights, np.log([0.5, 0.3, 0.2], dtype=np.float32), 0.6)
-    found = model.confidence(model.project(padded_counts(dense, windows.reach + spare)), wanted, windows)
-    expected = explicit_confidence(
-        lambda x: softmax(0.6 * x @ weights[:, :-1] + model.log_prior, axis=1), dense, *windows
-    )
-    np.testing.assert_allclose(found, expected[wanted.ravel()], atol=5e-4)
+    scorer = random_scorer(seed, (Step(3, 0.2, 0.3, 0, 0.7),))
+    found = scorer.confidence(padded_counts(dense, windows.reach + spare), wanted, windows)
+
+    def classify(x):
+        odds = CONSTANTS.boldness * 0.2 * x @ scorer.weights[:, :4] + 0.7 * scorer.cascade.log_shares
+        return softmax(odds, axis=1) @ scorer.names
+
+    expected = explicit_confidence(classify, discounted(dense), *windows)
+    np.testing.assert_allclose(found, expected[wanted.ravel()], atol=1e-3)
 
 
 @pytest.mark.parametrize("estimator", [MultinomialNB(), GaussianNB()])
@@ -123,7 +140,7 @@ def test_the_rule_takes_the_smallest_confident_radius(seed, threshold):
     random = np.random.default_rng(seed)
     confidence = np.round(random.dirichlet([0.3] * 3, (200, 4)), 1) * (random.random((200, 4, 1)) < 0.7)
     confidence = confidence.astype(np.float16)
-    labels = multiscale_rule(confidence, (1, 2, 4, 8), threshold)
+    labels = Rule((1, 2, 4, 8), threshold, np.eye(3, dtype=bool), refined=False).apply(confidence)
     types, radii = published_rule(confidence, (1, 2, 4, 8), threshold)
     np.testing.assert_array_equal(labels.label, np.where(types < 0, 3, types))
     np.testing.assert_array_equal(labels.radius, radii)
@@ -140,49 +157,73 @@ def test_half_precision_rounds_as_numpy_does():
     np.testing.assert_array_equal(bits.view(np.float16), values.astype(np.float16))
 
 
+@given(seeds, st.sampled_from([0.3, 0.4, 0.9]))
+def test_the_refined_rule_falls_back_to_the_narrowest_broader_type(seed, threshold):
+    random, radii = np.random.default_rng(seed), (1, 2, 4)
+    confidence = (np.round(random.dirichlet([0.7] * 5, (300, 3)) * 8) / 8)[..., :4].astype(np.float16)
+    confidence[confidence.sum(axis=2) > 1] = 0
+    members, unknown = (
+        np.vstack([np.eye(4), [1, 1, 0, 0], [1, 1, 1, 0]]) > 0,
+        (random.random(300) < 0.1).astype(np.int8),
+    )
+
+    def decide(matrix):
+        for row, radius in zip(matrix, radii, strict=True):
+            if row.max() >= threshold:
+                if (row == row.max()).sum() == 1:
+                    return row.argmax(), row.argmax(), row.max(), radius
+                break
+        for number in (4, 5):
+            for row, radius in zip(matrix * members[number], radii, strict=True):
+                if row.sum() >= threshold:
+                    return number, row.argmax(), row.max(), radius
+        return None
+
+    labels = Rule(radii, threshold, members, refined=True).apply(confidence, unknown)
+    for spot, matrix in enumerate(confidence.astype(float)):
+        if (expected := None if unknown[spot] else decide(matrix)) is None:
+            assert labels.label[spot] == 6 and np.isnan(labels.radius[spot])
+        else:
+            assert tuple(column[spot] for column in labels[:4]) == expected
+
+
 def slow_blur(values, weights):
-    r, full = len(weights) - 1, np.concatenate([weights[:0:-1], weights])
-    return convolve1d(convolve1d(values.astype(float), full, axis=0), full, axis=2)[
-        r : len(values) - r, :, r : values.shape[2] - r
-    ]
+    """Of (row, column, channel), with nothing beyond the edge."""
+    full = np.concatenate([weights[:0:-1], weights]).astype(float)
+    return convolve1d(convolve1d(values.astype(float), full, 0, mode="constant"), full, 1, mode="constant")
 
 
-@given(seeds, st.floats(1, 9))
-def test_blur_is_a_separable_convolution(seed, half_width):
-    values = np.random.default_rng(seed).random((25, 3, 31), np.float32)
-    np.testing.assert_allclose(blur(values, hann(half_width)), slow_blur(values, hann(half_width)), atol=1e-6)
+@given(seeds, st.integers(0, 8), st.integers(0, 2))
+def test_blur_is_a_separable_convolution(seed, radius, spare):
+    values, pad = np.random.default_rng(seed).random((25, 3, 31), np.float32), radius + spare
+    expected = slow_blur(values.swapaxes(1, 2), hann(radius)).swapaxes(1, 2)[pad : 25 - pad, :, pad : 31 - pad]
+    np.testing.assert_allclose(blur(values, hann(radius), expected.shape[::2]), expected, rtol=1e-5)
 
 
-@given(seeds)
-def test_refinement_equals_plain_mean_field_steps(seed):
-    from topocell._spots import refine
+@given(seeds, st.sampled_from(["sparse", "dense", "fractional"]), st.sampled_from([0, 0.3]))
+def test_the_cascade_equals_its_equation(seed, kind, no_type):
+    random, (dense, wanted) = np.random.default_rng(seed), random_counts(seed, kind)
+    steps = tuple(Step(r, *random.uniform(0, [0.3, 0.2, 3 * (i > 0), 1])) for i, r in enumerate([3, 1, 1]))
+    scorer = random_scorer(seed, steps, no_type)
+    cascade, pad = scorer.cascade, scorer.cascade.reach
+    padded = np.pad(discounted(dense), [(pad, pad), (pad, pad), (0, 0)])
+    tissue, solid = random.random((2, *padded.shape[:2], 1)) < 0.9
+    molecules, context, rows = padded.sum(axis=2, keepdims=True), 0, {}
+    depth = solid * (molecules * np.log(cascade.densities) - cascade.densities)
+    for step in steps:
+        own = slow_blur(step.genes * padded @ scorer.weights[:, :4] + step.depth * depth, hann(step.radius))
+        prior = (step.share - CONSTANTS.rarity * step.context**2) * cascade.log_shares.astype(float)
+        if no_type:
+            prior[-1] = logsumexp(prior[:-1]) + np.log(no_type / (1 - no_type))
+        rest, filled = step.context * context + prior, slow_blur(molecules, hann(step.radius)) > 1e-9
+        rows[step.radius] = (softmax(own + rest, axis=2) * tissue * filled)[pad:-pad, pad:-pad][wanted]
+        context = slow_blur(softmax(CONSTANTS.boldness * own + rest, axis=2) * tissue, hann(2) / 3)
 
-    random = np.random.default_rng(seed)
-    model = Refinement(1.2, hann(2.2), hann(3.1), *random.normal(0, 0.2, (3, 3)).astype(np.float32), 0.7)
-    shape = np.array([7, 9]) + 2 * (model.reach + model.margin)
-    projected = random.normal(0, 0.3, (shape[0], 4, shape[1])).astype(np.float32)
-    tissue, solid = random.random((2, *shape)) < 0.9
-    starts = random.integers(-1, 3, shape - 2 * model.margin).astype(np.int16)
-
-    def like(values, other):
-        pad = (len(values) - len(other)) // 2
-        return values[pad : pad + len(other), :, pad : pad + other.shape[2]]
-
-    depth = model.per_molecule[:, None] * projected[:, 3:] + model.per_spot[:, None]
-    own = model.area * (projected[:, :3] + depth * solid[:, None])
-    evidence, belief = slow_blur(own, model.near), softmax(refine._SEED_EVIDENCE * slow_blur(own, model.wide), axis=1)
-    belief = (belief + (starts[:, None] == np.arange(3)[:, None])) / 2 * like(tissue[:, None], belief)
-    field = None
-    for a, b in zip(refine._EVIDENCE_WEIGHTS, refine._NEIGHBOUR_WEIGHTS, strict=True):
-        support = slow_blur(belief, model.wide)
-        logits = a * like(evidence, support) + b * support + model.bonus[:, None]
-        field = logits if field is None else logits + refine._OVERSHOOT * (logits - like(field, logits))
-        belief = softmax(field, axis=1) * like(tissue[:, None], field)
-    expected = softmax(model.calibration * field, axis=1) * like(tissue[:, None], field)
-
-    best, score = model.run(projected, tissue, solid, starts)
-    np.testing.assert_allclose(score, expected.max(axis=1), atol=1e-3)
-    np.testing.assert_allclose(np.take_along_axis(expected, best[:, None], axis=1)[:, 0], score, atol=1e-3)
+    found, unknown = scorer.refined(padded_counts(dense, pad), tissue[..., 0], solid[..., 0], wanted, (1, 2, 3))
+    expected = np.stack([rows[1], 0 * rows[1], rows[3]], axis=1) @ scorer.names
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+    last = np.where(rows[1].any(axis=1), rows[1][:, 3], rows[3][:, 3])
+    np.testing.assert_array_equal(unknown[np.abs(last - 0.5) > 0.01], last[np.abs(last - 0.5) > 0.01] > 0.5)
 
 
 @given(seeds)

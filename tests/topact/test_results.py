@@ -207,18 +207,25 @@ def test_the_result_survives_zarr_and_h5ad(sdata, tmp_path):
 
 
 @pytest.mark.parametrize("refine", [True, False])
-def test_relabelling_equals_a_new_run(sdata, refine):
-    expected = slide()
+def test_relabelling_equals_a_new_run(refine):
+    first, expected = slide(), slide()
+    tc.tl.topact(first, reference(), refine=refine)
     tc.tl.topact(expected, reference(), threshold=0.97, refine=refine)
-    relabelled = tc.tl.relabel(sdata, 0.97, refine=refine, copy=True)
+    relabelled = tc.tl.relabel(first, 0.97, copy=True)
     assert_same(expected.tables["topact"], relabelled.tables["topact"])
     np.testing.assert_array_equal(relabelled.labels["topact_labels"], expected.labels["topact_labels"])
     pd.testing.assert_frame_equal(relabelled.tables["topact_types"].obs, expected.tables["topact_types"].obs)
     assert relabelled.tables["topact"].uns["topact"]["params"]["threshold"] == 0.97
-    assert sdata.tables["topact"].uns["topact"]["params"]["threshold"] == 0.2
-    if not refine:
-        with pytest.raises(ValueError, match="needs the molecules"):
-            tc.tl.relabel(relabelled, refine=True)
+    assert first.tables["topact"].uns["topact"]["params"]["threshold"] == (0.4 if refine else 0.9)
+
+
+def test_relabelling_without_refinement_applies_the_published_rule_for_good(sdata):
+    relabelled = tc.tl.relabel(sdata, 0.97, refine=False, copy=True)
+    table = relabelled.tables["topact"]
+    _, radii = published_rule(table.obsm["topact_confidence"], table.uns["topact"]["radii"], 0.97)
+    np.testing.assert_array_equal(table.obs["topact_radius"], radii)
+    with pytest.raises(ValueError, match="needs the molecules"):
+        tc.tl.relabel(relabelled, refine=True)
 
 
 def test_confidence_has_labelled_axes(sdata):

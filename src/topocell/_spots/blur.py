@@ -1,4 +1,4 @@
-"""Smoothing rasters with Hann windows."""
+"""Sums over rasters with Hann windows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,22 +6,22 @@ from numpy.typing import NDArray
 from .._jit import kernel
 
 
-def hann(half_width: float) -> NDArray[np.float32]:
-    """Return the weights at 0, 1, ... spots of a Hann window that sums to one."""
-    weights = np.cos(np.pi / 2 * np.arange(max(1, round(half_width))) / half_width) ** 2
-    return (weights / (2 * weights.sum() - weights[0])).astype(np.float32)
+def hann(radius: int) -> NDArray[np.float32]:
+    """Return the weights at 0, 1, ... `radius` spots of a window that falls from one towards zero."""
+    return (np.cos(np.pi / 2 * np.arange(radius + 1) / (radius + 1)) ** 2).astype(np.float32)
 
 
 @kernel
-def blur(values: NDArray, weights: NDArray) -> NDArray:
-    """Convolve (row, class, column) along rows and columns, keeping the spots whose window lies inside."""
-    r, n_classes, width = len(weights) - 1, values.shape[1], values.shape[2]
-    out = np.empty((len(values) - 2 * r, n_classes, width - 2 * r), np.float32)
-    flat, line = values.reshape(-1), np.empty(n_classes * width, np.float32)
-    for y in range(len(out)):
-        _convolve(flat, (y + r) * len(line), len(line), weights, line)
-        for c in range(n_classes):
-            _convolve(line, c * width + r, 1, weights, out[y, c])
+def blur(values: NDArray, weights: NDArray, shape: tuple[int, int]) -> NDArray:
+    """Convolve (row, class, column) along rows and columns, for the middle spots. Their windows must lie inside."""
+    pad, n_classes, width = (len(values) - shape[0]) // 2, values.shape[1], values.shape[2]
+    out = np.empty((shape[0], n_classes, shape[1]), np.float32)
+    flat, r = values.reshape(-1), len(weights) - 1
+    line = np.empty(shape[1] + 2 * r, np.float32)
+    for c in range(n_classes):
+        for y in range(len(out)):
+            _convolve(flat, ((y + pad) * n_classes + c) * width + pad - r, n_classes * width, weights, line)
+            _convolve(line, r, 1, weights, out[y, c])
     return out
 
 

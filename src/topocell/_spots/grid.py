@@ -86,3 +86,9 @@ def paste(pieces: Iterable[tuple[Box, NDArray]], box: Box, dtype: np.typing.DTyp
         if (shared := place.overlap(box)).area:
             raster[shared.within(box)] = piece[shared.within(place)]
     return raster
+
+
+def centre(raster: NDArray, shape: tuple[int, int]) -> NDArray:
+    """Return the middle rows and columns, which are the first and the last axis."""
+    pad = (len(raster) - shape[0]) // 2
+    return raster[pad : pad + shape[0], ..., pad : pad + shape[1]]

@@ -1,17 +1,19 @@
-"""The published rule, from confidence matrices to labels."""
+"""From confidence matrices to labels: the published rule, and the fall back to broader types."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 
 from .._jit import kernel
 
-SEED_THRESHOLD = 0.9
-
 
 class Labels(NamedTuple):
-    """What is decided for each of some spots. A type number equal to the number of types means none."""
+    """What is decided for each of some spots. The types come first among the labels, then the broader types.
+
+    A number equal to the number of labels means none.
+    """
 
     label: NDArray[np.int16]
     candidate: NDArray[np.int16]
@@ -35,35 +37,51 @@ class Labels(NamedTuple):
         )
 
 
-def multiscale_rule(confidence: NDArray[np.float16], radii: tuple[int, ...], threshold: float) -> Labels:
-    """Label each spot with the most likely type at the smallest radius where that type reaches the threshold."""
-    n_types = confidence.shape[2]
-    candidate, window, score_bits = _first_confident(_bits(confidence), _least_bits(threshold))
-    score = score_bits.view(np.float16).astype(np.float32)
-    assigned = score_bits >= _least_bits(threshold)
-    label = np.where(assigned, candidate, np.int16(n_types))
-    return Labels(label, candidate, score, _radius(radii, window, assigned), np.zeros(len(label), np.int8))
+class Rule(NamedTuple):
+    """Labels each spot with the most likely type at the smallest radius where that type reaches the threshold.
 
+    That is the published rule. A refined one also takes the narrowest broader type that reaches the threshold, where
+    no type does or two tie, and gives no label to tissue that fits no type.
+    """
 
-def accept(
-    confidence: NDArray[np.float16],
-    radii: tuple[int, ...],
-    threshold: float,
-    candidate: NDArray[np.int16],
-    score: NDArray[np.float32],
-    unknown: NDArray[np.int8],
-) -> Labels:
-    """Label each spot with its refined candidate, if that reaches the threshold and the spot is not flagged."""
-    n_types = confidence.shape[2]
-    assigned = (score >= np.float64(threshold)) & (candidate < n_types) & (unknown == 0)
-    label = np.where(assigned, candidate, np.int16(n_types))
-    window = _supporting_window(_bits(confidence), label, _least_bits(SEED_THRESHOLD))
-    return Labels(label, candidate, score, _radius(radii, window, assigned), unknown)
+    radii: tuple[int, ...]
+    threshold: float
+    members: NDArray[np.bool_]
+    """Labels × types. The broader types are in ascending size."""
+    refined: bool
 
+    def apply(self, confidence: NDArray[np.float16], unknown: NDArray[np.int8] | None = None) -> Labels:
+        """Decide some spots from their matrices, and from the group that each is in if it fits no type."""
+        (none, n_types), least = self.members.shape, _least_bits(self.threshold)
+        candidate, window, score_bits = _first_confident(_bits(confidence), least)
+        score = score_bits.view(np.float16).astype(np.float32)
+        candidate[candidate == n_types] = none
+        label = np.where(score_bits >= least, candidate, np.int16(none))
+        if not self.refined or unknown is None:
+            unknown = np.zeros(len(label), np.int8)
+        if self.refined:
+            close = np.flatnonzero((score <= 0.5) & (label < none))
+            label[close[(confidence[close, window[close]] == score[close, None]).sum(axis=1) > 1]] = none
+            unsure = np.flatnonzero((label == none) & (candidate < none))
+            if none > n_types and len(unsure):
+                spots, *found = self._broader(confidence[unsure].astype(float))
+                for column, values in zip((label, window, candidate, score), found, strict=True):
+                    column[unsure[spots]] = values
+            flagged = unknown > 0
+            label[flagged], candidate[flagged], score[flagged] = none, none, 0
+        radius = np.where(label < none, np.array(self.radii, np.float32)[window], np.float32(np.nan))
+        return Labels(label, candidate, score, radius, unknown)
 
-def seeds(confidence: NDArray[np.float16]) -> NDArray[np.int16]:
-    """Return the types that refinement starts from: the rule's, or else the most likely at any radius."""
-    return _first_confident(_bits(confidence), _least_bits(SEED_THRESHOLD))[0]
+    def _broader(self, confidence: NDArray[np.float64]) -> tuple[NDArray, ...]:
+        """Return the spots that a broader type takes, and their labels, windows, likeliest members and scores."""
+        n_spots, n_radii, n_types = confidence.shape
+        # Sums of half-precision values are exact in double precision, so they do not depend on the order of adding.
+        members = csr_matrix(self.members[n_types:], dtype=float)
+        enough = (members @ confidence.T.reshape(n_types, -1) >= max(self.threshold, 1e-9)).reshape(-1, n_spots)
+        spots = np.flatnonzero(enough.any(axis=0))
+        number, window = np.divmod(enough[:, spots].argmax(axis=0), n_radii)
+        own = confidence[spots, window] * self.members[n_types + number]
+        return spots, n_types + number, window, own.argmax(axis=1), own.max(axis=1)
 
 
 def _bits(confidence: NDArray[np.float16]) -> NDArray[np.uint16]:
@@ -75,10 +93,6 @@ def _least_bits(threshold: float) -> int:
     """Return the bit pattern of the least positive float16 that reaches the threshold."""
     nearest = np.float16(threshold)
     return max(1, int(nearest.view(np.uint16)) + (float(nearest) < threshold))
-
-
-def _radius(radii: tuple[int, ...], window: NDArray[np.uint8], assigned: NDArray[np.bool_]) -> NDArray[np.float32]:
-    return np.where(assigned, np.array(radii, np.float32)[window], np.float32(np.nan))
 
 
 @kernel
@@ -98,18 +112,3 @@ def _first_confident(bits: NDArray, threshold: int) -> tuple[NDArray, NDArray, N
                     break
         types[spot], windows[spot], scores[spot] = best_type, best_window, best
     return types, windows, scores
-
-
-@kernel
-def _supporting_window(bits: NDArray, label: NDArray, threshold: int) -> NDArray:
-    """Find the first window in which each spot's label reaches the threshold, or else comes closest."""
-    windows = np.zeros(len(bits), np.uint8)
-    for spot in range(len(bits)):
-        best = 0
-        if label[spot] < bits.shape[2]:
-            for window in range(bits.shape[1]):
-                if bits[spot, window, label[spot]] > best:
-                    windows[spot], best = window, bits[spot, window, label[spot]]
-                    if best >= threshold:
-                        break
-    return windows

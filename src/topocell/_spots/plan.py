@@ -1,54 +1,41 @@
-"""Surveying a slide: everything that is decided once, before the tiles are classified."""
+"""Surveying a slide and fitting the model to it: everything that is decided once, before the tiles are classified."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .adapt import FIRST_AMBIENT, Adapted, adapt, glass_density
-from .blocks import PATCH, sample_blocks
+from .cascade import Cascade
+from .confidence import Local, Scorer
+from .cores import Core
+from .fit import Fit, fit_core
 from .grid import Box, Mapper, tiles_touching
-from .multinomial import Multinomial
-from .profiles import Floats, gene_frequencies, information, with_ambient, within_reach
-from .refine import Refinement
-from .slide import SQUARE, Slide, SpotCounts, distinct_rows
-from .tissue import TissueRule, tissue_extent, typical_density
+from .labelling import Rule
+from .profiles import Floats, Types, blended, information
+from .sample import draw_sample
+from .slide import SQUARE, Slide, distinct_rows
+from .tissue import Tissue, TissueRule, glass_depth, measure_depth, tissue_extent, tissue_reach
 from .windows import Windows
 
 MAX_SCALE = 8.0
 _PUBLISHED_RADII = np.arange(3, 10)
 _PUBLISHED_TYPES = 9
-# The paper's tissue has this much information in a spot, and so a scale of one.
+# The paper's tissue has this much information in a spot, and so a scale of one; and blocks of this side predict best.
 _NATS_PER_SPOT = 0.28
+_PUBLISHED_SIDE = 3.5
 _MOLECULES_PER_SPOT = (0.3, 2.5)
-_BURSTY_STRETCH = 0.2
-_MISFIT_STRETCH = 1.5
-# In typical depths: a hot spot must not stand for the whole slide.
-_DEEPEST_BLOCK = 20
-# The molecules of a window are not quite independent.
-_SHARPNESS = 0.6
-
-
-class LocalClassifier(Protocol):
-    """A classifier of windows other than the multinomial."""
-
-    def confidence(self, counts: SpotCounts, wanted: NDArray[np.bool_], windows: Windows) -> NDArray[np.float32]:
-        """Return (wanted spots, windows, types). `counts` is of `wanted`'s box padded by `windows.reach`."""
 
 
 class Model(NamedTuple):
-    """A reference on the genes that it shares with a slide."""
+    """A reference and its classifier, on a slide's genes."""
 
-    profiles: Floats
-    """Types × shared genes."""
-    numbers: NDArray[np.int32]
-    """For each gene of the slide, its number among the shared genes, or -1."""
-    local: LocalClassifier | None = None
-    local_numbers: NDArray[np.int32] | None = None
-    """For each gene of the slide, its column in `local`, or -1."""
-    n_local_genes: int = 0
+    types: Types
+    broader: NDArray[np.bool_]
+    """The user's broader types × types."""
+    local: Local | None
+    """The classifier that decides, if not the fitted model."""
 
 
 class Survey(NamedTuple):
@@ -56,14 +43,22 @@ class Survey(NamedTuple):
 
     slide: Slide
     squares: NDArray[np.int64]
-    density: float
-    """The molecules per spot around a typical molecule."""
-    shared_density: float
-    scale: float
-    """The length, in spots, over which the evidence of one spot of the paper's tissue gathers."""
-    rule: TissueRule
+    cores: list[Core]
+    overlap: float
+    """The share of the molecules whose genes the reference has."""
+    tissue: Tissue
     extent: Box
     area: int
+
+    @property
+    def density(self) -> float:
+        """The molecules per spot around a typical molecule of the main core."""
+        return self.cores[0].density
+
+    @property
+    def scale(self) -> float:
+        """That of the main core."""
+        return self.cores[0].scale
 
 
 @dataclass(frozen=True)
@@ -73,25 +68,35 @@ class Plan:
     slide: Slide
     extent: Box
     """The tissue's bounding box."""
-    rule: TissueRule
+    tissue: Tissue
+    scorers: list[Scorer]
+    """One for each core."""
+    local: Local | None
+    """The classifier that decides instead."""
+    local_cascade: Cascade
     windows: Windows
-    model: Model
-    multinomial: Multinomial
-    refinement: Refinement | None
-    threshold: float
+    rule: Rule
     mask: Callable[[Box], NDArray[np.bool_]] | None
     """Which spots of a box get a result, if not those of the tissue."""
 
     @property
     def n_types(self) -> int:
         """The number of cell types."""
-        return len(self.model.profiles)
+        return self.rule.members.shape[1]
+
+    @property
+    def reach(self) -> int:
+        """How far beyond a tile its windows, or those of the neighbours that it asks, extend."""
+        if not self.rule.refined:
+            return self.windows.reach
+        if self.local is not None:
+            return self.local_cascade.margin + self.windows.reach
+        return max(scorer.cascade.reach for scorer in self.scorers)
 
     @property
     def padding(self) -> int:
         """How far beyond a tile the molecules can change its result."""
-        reach, margin = (0, 0) if self.refinement is None else (self.refinement.reach, self.refinement.margin)
-        return reach + max(self.windows.reach, margin + self.rule.radius)
+        return self.reach + tissue_reach(self.tissue)
 
 
 def occupied_squares(slide: Slide, run: Mapper) -> NDArray[np.int64]:
@@ -100,67 +105,63 @@ def occupied_squares(slide: Slide, run: Mapper) -> NDArray[np.int64]:
 
 
 def survey_slide(
-    slide: Slide, squares: NDArray[np.int64], spacing: float, model: Model, totals: Floats, tile_size: int, run: Mapper
+    slide: Slide, squares: NDArray[np.int64], spacing: float, types: Types, totals: Floats, tile_size: int, run: Mapper
 ) -> Survey:
     """Measure a slide whose molecules lie about `spacing` spots apart and whose genes have the given totals."""
     bounds = slide.bounds()
     radius = 2 ** int(np.clip(np.rint(np.log2(4.5 * spacing)), 1, 6))
-    density = typical_density(slide, tiles_touching(squares, SQUARE, 0, bounds, tile_size), radius, run)
+    cores = measure_depth(slide, tiles_touching(squares, SQUARE, 0, bounds, tile_size), radius, run)
 
-    shared = np.bincount(model.numbers + 1, totals, model.profiles.shape[1] + 1)[1:]
-    frequencies = gene_frequencies(shared, model.profiles)
-    nats = information(with_ambient(within_reach(model.profiles, frequencies), frequencies, FIRST_AMBIENT), frequencies)
-    shared_density = _to_power(density * shared.sum() / totals.sum(), 16)
+    shared = np.bincount(types.numbers + 1, totals, types.profiles.shape[1] + 1)[1:]
+    overlap = float(shared.sum() / totals.sum())
     # More types are more rivals to rule out.
-    needed = _NATS_PER_SPOT * np.log(np.clip(len(model.profiles), 7, 24)) / np.log(_PUBLISHED_TYPES)
-    molecules = np.clip(needed / max(nats, 1e-9), *_MOLECULES_PER_SPOT)
+    needed = _NATS_PER_SPOT * np.log(np.clip(len(types.profiles), 7, 24)) / np.log(_PUBLISHED_TYPES)
+    molecules = np.clip(needed / max(information(*blended(types.profiles, shared)), 1e-9), *_MOLECULES_PER_SPOT)
     # Rounded, so that a molecule more or less changes nothing.
-    scale = min(MAX_SCALE, _to_power(np.sqrt(molecules / shared_density), 8))
+    scales = [_to_power(np.sqrt(molecules / _to_power(core.density * overlap, 16)), 8) for core in cores]
+    cores = [core._replace(scale=min(MAX_SCALE, scale)) for core, scale in zip(cores, scales, strict=True)]
 
-    rule = TissueRule.of(density, scale)
-    found = tissue_extent(slide, tiles_touching(squares, SQUARE, rule.radius, bounds, tile_size), rule, run)
+    tissue = [(core.region, TissueRule.of(core.density, core.scale)) for core in cores]
+    found = tissue_extent(slide, tiles_touching(squares, SQUARE, tissue_reach(tissue), bounds, tile_size), tissue, run)
     if found is None:
         raise ValueError("No place on the slide has two molecules close together, so there is no tissue to label.")
-    return Survey(slide, squares, density, shared_density, scale, rule, *found)
+    return Survey(slide, squares, cores, overlap, tissue, *found)
 
 
-def default_radii(scale: float) -> tuple[int, ...]:
-    """Return the paper's radii, stretched to the nearest half octave of the scale."""
-    return tuple(np.unique(np.rint(_PUBLISHED_RADII * _to_power(max(scale, 1 / 8), 2))).astype(int).tolist())
+def fit_slide(
+    survey: Survey, types: Types, totals: Floats, radii: tuple[int, ...] | None, *, flag: bool, run: Mapper
+) -> tuple[Tissue, list[Fit]]:
+    """Fit each core to a sample of it, and leave out of its tissue any glass that carries ambient molecules."""
+    tissue, fits = [], list[Fit]()
+    for core, (region, rule) in zip(survey.cores, survey.tissue, strict=True):
+        sample = draw_sample(core, survey.slide, survey.extent, int(np.count_nonzero(totals)), run)
+        numbers, side = types.numbers[sample.genes], core.block_side
+        if (numbers >= 0).any():
+            per_block = survey.overlap * side**2
+            profiles = types.profiles[:, numbers[numbers >= 0]]
+            glass = glass_depth(*sample.whole_blocks(side, numbers >= 0), profiles, core.density * per_block)
+            rule = rule.above(glass / per_block) if glass else rule
+        elif len(survey.cores) == 1:
+            raise ValueError("The tissue holds next to no molecules of the genes that it shares with the reference.")
+        tissue.append((region, rule))
+        fit = fit_core(sample, core, types, rule, radii, flag=flag)
+        # Unknown groups are numbered through all the cores.
+        earlier = sum(len(other.unknown) for other in fits)
+        fits.append(
+            fit._replace(groups=np.minimum(fit.groups.astype(int) + earlier, 127).astype(np.int8) * (fit.groups > 0))
+        )
+    return tissue, fits
 
 
-def make_plan(
-    survey: Survey,
-    model: Model,
-    windows: Windows,
-    *,
-    refine: bool,
-    threshold: float,
-    mask: Callable[[Box], NDArray[np.bool_]] | None,
-    tile_size: int,
-    run: Mapper,
-) -> tuple[Plan, Adapted]:
-    """Fit the model to a sample of the slide."""
-    side = max(2, round(7.5 * survey.scale))
-    patch = PATCH * side
-    tiles = tiles_touching(survey.squares, SQUARE, 0, survey.extent, patch * -(-tile_size // patch))
-    blocks = sample_blocks(survey.slide, tiles, survey.extent, side, survey.area, model.numbers, run)
-    if not len(blocks.places):
-        raise ValueError("The tissue holds next to no molecules of the genes that it shares with the reference.")
-    blocks = blocks.capped(_DEEPEST_BLOCK * survey.shared_density * side**2)
-    glass = glass_density(blocks, model.profiles, survey.shared_density)
-    rule = survey.rule.above(glass * survey.density / survey.shared_density) if glass else survey.rule
-    adapted = adapt(blocks, model.profiles, survey.shared_density, flag_unknown=refine)
+def default_radii(fits: list[Fit], *, tapered: bool) -> tuple[int, ...]:
+    """Return every radius that some fit's cascade uses, or that its plain windows need."""
+    radii = ([step.radius for step in fit.cascade.steps] if tapered else _plain_radii(fit) for fit in fits)
+    return tuple(sorted(set().union(*radii)))
 
-    shared = np.zeros((model.profiles.shape[1] + 1, len(adapted.weights) + 1), np.float32)
-    shared[:-1, :-1], shared[:-1, -1] = adapted.weights.T, 1
-    log_prior = np.log(adapted.shares[: len(model.profiles)] + 0.01).astype(np.float32)
-    multinomial = Multinomial(shared[model.numbers], log_prior, _SHARPNESS)
-    # Bursty molecules that also fit the reference poorly each tell less than the survey assumed.
-    stretch = 1 + adapted.burstiness * (_BURSTY_STRETCH + _MISFIT_STRETCH * max(0, adapted.ambient - FIRST_AMBIENT))
-    scale = min(MAX_SCALE, survey.scale * stretch)
-    refinement = Refinement.of(adapted, scale) if refine else None
-    return Plan(survey.slide, survey.extent, rule, windows, model, multinomial, refinement, threshold, mask), adapted
+
+def _plain_radii(fit: Fit) -> list[int]:
+    """Return the paper's radii, stretched to the nearest half octave of the fitted window."""
+    return np.rint(_PUBLISHED_RADII * _to_power(max(fit.side / _PUBLISHED_SIDE, 1 / 8), 2)).astype(int).tolist()
 
 
 def _to_power(value: float, steps_per_octave: int) -> float:

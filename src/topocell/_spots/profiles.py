@@ -1,6 +1,6 @@
 """Types as distributions over genes. Every array of profiles here is types × genes, each row summing to one."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,18 @@ from .._jit import kernel
 Floats = NDArray[Any]
 
 _LEAST_SMOOTHING = 0.04
+_FIRST_AMBIENT = 0.1
+
+
+class Types(NamedTuple):
+    """A reference on the genes that it shares with a slide."""
+
+    profiles: Floats
+    """Types × shared genes."""
+    errors: Floats
+    """The variance of each of those values, from the cells behind it."""
+    numbers: NDArray[np.int32]
+    """For each gene of the slide, its number among the shared genes, or -1."""
 
 
 def normalised(values: Floats) -> Floats:
@@ -18,34 +30,35 @@ def normalised(values: Floats) -> Floats:
     return values / values.sum(axis=-1, keepdims=True)
 
 
+def shrinkage(n_genes: int, detections: Floats) -> Floats:
+    """Return, as a column, the part of each smoothed profile that is the average type's."""
+    return (_LEAST_SMOOTHING + (1 - _LEAST_SMOOTHING) * n_genes / (n_genes + 2 * detections))[:, None]
+
+
 def smoothed(means: Floats, detections: Floats) -> NDArray[np.float32]:
     """Shrink each type towards the average type, the more so the fewer (cell, gene) detections it rests on."""
     own = normalised(means)
     n_genes = own.shape[1]
     average = normalised(own.mean(axis=0) + 1e-3 / n_genes)
-    share = (_LEAST_SMOOTHING + (1 - _LEAST_SMOOTHING) * n_genes / (n_genes + 2 * detections))[:, None]
+    share = shrinkage(n_genes, detections)
     return ((1 - share) * own + share * average).astype(np.float32)
 
 
-def gene_frequencies(totals: Floats, profiles: Floats) -> NDArray[np.float32]:
-    """Return each gene's share of a slide's molecules, never zero."""
-    return normalised(totals + len(totals) / 2 * profiles.mean(axis=0)).astype(np.float32)
+def blended(profiles: Floats, totals: Floats) -> tuple[Floats, Floats]:
+    """Return the profiles as a slide with these gene totals might show them, before any fit, and its frequencies.
 
-
-def with_ambient(profiles: Floats, frequencies: Floats, share: float) -> Floats:
-    """Mix in molecules from anywhere on the slide. A gene that is everywhere then tells nothing."""
-    return np.float32(1 - share) * profiles + np.float32(share) * frequencies
-
-
-def within_reach(profiles: Floats, frequencies: Floats) -> Floats:
-    """Rescale just the genes whose share of the slide no mixture of types could give, and by just enough.
-
-    Fitting a free factor to every gene would also explain away the slide's own composition.
+    Just the genes whose share of the slide no mixture of types could give are rescaled, and by just enough.
     """
+    frequencies = normalised(totals + len(totals) / 2 * profiles.mean(axis=0)).astype(np.float32)
     for _ in range(2):
         reachable = np.clip(frequencies, profiles.min(axis=0), profiles.max(axis=0))
         profiles = normalised(profiles * (frequencies / reachable))
-    return profiles
+    return np.float32(1 - _FIRST_AMBIENT) * profiles + np.float32(_FIRST_AMBIENT) * frequencies, frequencies
+
+
+def platform_factors(profiles: Floats, frequencies: Floats, shares: Floats, power: float) -> Floats:
+    """Return a power of the factor for each gene that would turn a mixture of the types into a slide's average."""
+    return (frequencies / (shares.astype(np.float32) @ profiles)).astype(np.float32) ** np.float32(power)
 
 
 def mixture(profiles: Floats, frequencies: Floats, steps: int = 10) -> Floats:
@@ -72,24 +85,9 @@ def information(profiles: Floats, frequencies: Floats) -> float:
     return float(mixture(profiles, frequencies) @ nearest)
 
 
-def log_likelihood_ratios(profiles: Floats, frequencies: Floats, damping: float) -> Floats:
-    """Return the weight of one molecule of each gene for each type.
-
-    A gene counts 1 / (1 + damping · frequency) times, as under a negative binomial, so that no one gene decides.
-    """
-    trust = 1 / (1 + np.float32(damping) * frequencies)
-    trust /= trust @ frequencies
-    return trust * np.log(profiles / frequencies / (profiles @ trust)[:, None])
-
-
 def scores(counts: csr_matrix, weights: Floats) -> Floats:
     """Return rows × types, the summed weights (types × genes) of each row's molecules."""
     return counts @ np.ascontiguousarray(weights.T)
-
-
-def pooled(counts: csr_matrix, shares: Floats) -> Floats:
-    """Return types × genes, the rows' counts summed with the weights `shares` (rows × types)."""
-    return np.ascontiguousarray((counts.T @ shares.astype(np.float32)).T)
 
 
 def informative_genes(profiles: Floats, n_genes: int) -> NDArray[np.intp]:
@@ -102,8 +100,11 @@ def informative_genes(profiles: Floats, n_genes: int) -> NDArray[np.intp]:
 
 @kernel
 def sum_cells(starts: NDArray, genes: NDArray, values: NDArray, types: NDArray, n_types: int, n_genes: int) -> NDArray:
-    """Return (type, gene, 2): the gene's summed share of each cell, and the cells that have it. Type -1 is skipped."""
-    sums = np.zeros((n_types, n_genes, 2), np.float32)
+    """Return (type, gene, 3): the sums over cells of the gene's share, its presence and its squared share.
+
+    Cells of type -1 are skipped.
+    """
+    sums = np.zeros((n_types, n_genes, 3), np.float32)
     for cell in range(len(types)):
         first, last, total = np.uint64(starts[cell]), np.uint64(starts[cell + 1]), 0.0
         for i in range(first, last):
@@ -113,4 +114,5 @@ def sum_cells(starts: NDArray, genes: NDArray, values: NDArray, types: NDArray, 
             for i in range(first, last):
                 own[np.uint32(genes[i]), 0] += values[i] * unit
                 own[np.uint32(genes[i]), 1] += values[i] > 0
+                own[np.uint32(genes[i]), 2] += (values[i] * unit) ** 2
     return sums

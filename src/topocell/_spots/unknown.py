@@ -1,4 +1,4 @@
-"""Finding groups of blocks that fit no type of the reference.
+"""Finding types that the reference lacks, so that they become components without a name.
 
 A group is grown from the worst-fitting blocks by classification EM. Each block is scored without its own molecules,
 and the platform's gene factors come from the blocks outside the group. A group counts only if it is rich in genes that
@@ -9,11 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 from scipy.special import bdtrc, expit
 
-from .blocks import Blocks
+from .cores import Core
+from .prior import Prior
 from .profiles import Floats, mixture, normalised, scores
+from .sample import Sample
+from .tissue import SHALLOW
 
+_LEAST_GAIN = 0.6
+_GAIN_PER_MISFIT = 2.0
+_FULL_BURSTS = 0.4
 _STARTS = 3
 _ROUNDS = 10
 _FEWEST_BLOCKS = 4
@@ -27,7 +34,7 @@ _FLATTENING = 0.7
 _SURPLUS_WEIGHT = 0.7
 
 
-class Group(NamedTuple):
+class _Group(NamedTuple):
     """Blocks that share a profile of their own."""
 
     members: NDArray[np.bool_]
@@ -35,19 +42,27 @@ class Group(NamedTuple):
     """On the reference's platform, so that it stands beside the types."""
     gain: float
     """The nats per molecule by which its own profile beats the best type."""
-    genes: NDArray[np.intp]
-    """The genes that it is significantly rich in, most significant first."""
-    enrichment: Floats
-    """Their counts over those of the best mixture of types."""
+    n_genes: int
+    """How many genes it is significantly rich in."""
 
 
-def find_groups(blocks: Blocks, profiles: Floats, depth_weight: float, least_gain: float) -> list[Group]:
-    """Return the groups that gain at least `least_gain` and resemble no type much more than they do the average."""
-    if len(blocks.places) < 10 * _FEWEST_BLOCKS:
-        return []
-    search = _Search(blocks, profiles, depth_weight)
-    groups: list[Group] = []
-    tried = np.zeros(len(blocks.places), bool)
+def missing_types(
+    sample: Sample, core: Core, prior: Prior, shares: Floats, depth_weight: float, misfit: float
+) -> Floats:
+    """Return the profiles of groups that resemble no type much more than they do the average.
+
+    Where a type's own cells vary, a group must also differ as a type does, and the more so the larger the `misfit`:
+    the share of the gain that the reference leaves unexplained.
+    """
+    counts, neighbours = sample.whole_blocks(core.block_side, prior.shared)
+    deep = counts @ np.ones(counts.shape[1]) >= SHALLOW * core.density * prior.overlap * core.block_side**2
+    if deep.sum() < 10 * _FEWEST_BLOCKS:
+        return np.empty(0)
+    profiles = np.float32(0.9) * prior.profiles + np.float32(0.1) * (shares.astype(np.float32) @ prior.profiles)
+    search = _Search(counts[deep], neighbours[deep][:, deep], profiles, min(depth_weight, 0.5))
+    least_gain = search.variation() * max(_LEAST_GAIN, _GAIN_PER_MISFIT * misfit)
+    groups: list[_Group] = []
+    tried = np.zeros(deep.sum(), bool)
     for _ in range(_STARTS):
         worst = np.argsort(np.where(tried, np.inf, -search.misfit), kind="stable")[: max(12, len(tried) // 60)]
         tried[worst] = True
@@ -58,13 +73,13 @@ def find_groups(blocks: Blocks, profiles: Floats, depth_weight: float, least_gai
         repeated = any((group.members & other.members).sum() > group.members.sum() / 3 for other in groups)
         if group.gain >= least_gain and kinship < 0.4 * group.gain and not repeated:
             groups.append(group)
-    return groups
+    return np.array([group.profile for group in groups], np.float32)
 
 
 class _Search:
-    def __init__(self, blocks: Blocks, profiles: Floats, depth_weight: float) -> None:
-        self.counts, self.profiles, self.depth_weight = blocks.counts, profiles, depth_weight
-        self.depths, self.neighbours = blocks.depths(), blocks.neighbours()
+    def __init__(self, counts: csr_matrix, neighbours: csr_matrix, profiles: Floats, depth_weight: float) -> None:
+        self.counts, self.profiles, self.depth_weight = counts, profiles, depth_weight
+        self.depths, self.neighbours = counts @ np.ones(counts.shape[1]), neighbours
         self.totals = self.counts.T @ np.ones(len(self.depths), np.float32)
         self.known = scores(self.counts, np.log(profiles))
         self.types = self.known.argmax(axis=1)
@@ -82,19 +97,30 @@ class _Search:
             self.depths + self.neighbours.power(2) @ self.depths
         )
 
-    def grow(self, start: NDArray[np.intp]) -> Group | None:
+    def variation(self) -> float:
+        """Return from 0 to 1 how much more often a block has one gene twice than its type would give by chance."""
+        frequencies = normalised(self.totals)
+        common = np.flatnonzero(frequencies > min(0.002, float(frequencies.max()) / 2))
+        counts, members = self.counts[:, common], self.types[:, None] == np.unique(self.types)
+        shares = (counts.T @ members.astype(np.float32)) / np.maximum(self.depths @ members, 1)
+        expected = shares**2 @ (np.maximum(self.depths * (self.depths - 1), 0) @ members)
+        observed = np.bincount(counts.indices, counts.data * (counts.data - 1), len(common))
+        excess = (observed / frequencies[common]).sum() / max((expected / frequencies[common]).sum(), 1e-9) - 1
+        return float(np.clip(excess / _FULL_BURSTS, 0, 1))
+
+    def grow(self, start: NDArray[np.intp]) -> _Group | None:
         members = np.zeros(len(self.depths), bool)
         members[start], most = True, 0.0
         for step in range(_ROUNDS):
             group, members, surprise = self._fit(members)
-            most = max(most, surprise if len(group.genes) >= _FEWEST_GENES else 0)
-            if step >= 2 and not len(group.genes):
+            most = max(most, surprise if group.n_genes >= _FEWEST_GENES else 0)
+            if step >= 2 and not group.n_genes:
                 return None
             if not _FEWEST_BLOCKS <= members.sum() <= len(members) - _FEWEST_BLOCKS:
                 return None
-        return group if most >= _LEAST_SURPRISE and len(group.genes) >= _FEWEST_GENES else None
+        return group if most >= _LEAST_SURPRISE and group.n_genes >= _FEWEST_GENES else None
 
-    def _fit(self, members: NDArray[np.bool_]) -> tuple[Group, NDArray[np.bool_], float]:
+    def _fit(self, members: NDArray[np.bool_]) -> tuple[_Group, NDArray[np.bool_], float]:
         """Return the group of these blocks, the blocks that belong to it next, and its genes' total surprise."""
         counts, depths, profiles = self.counts, self.depths, self.profiles
         own = counts[members].tocoo()
@@ -135,9 +161,8 @@ class _Search:
             share.astype(float),
         )
         surprise = -np.log(len(base) * tail + 1e-300)
-        rich = rich[np.argsort(-surprise, kind="stable")[: (surprise > 0).sum()]]
         profile = normalised((inside + prior * base) / factors)
-        group = Group(members, profile, float(gains[members].sum() / size), rich, inside[rich] / expected[rich])
+        group = _Group(members, profile, float(gains[members].sum() / size), int((surprise > 0).sum()))
         return group, odds > 0, float(surprise[surprise > 0].sum())
 
     def _depth_scores(self, means: Floats) -> Floats:

@@ -72,13 +72,17 @@ def sum_row(values: NDArray, y: int, channel: int, half_widths: NDArray, columns
 @kernel
 def _window_sums(values: NDArray, half_widths: NDArray) -> NDArray:
     reach = half_widths.shape[1] - 1
-    sums = np.empty((len(values) - 2 * reach, len(half_widths), values.shape[2] - 2 * reach), np.float32)
+    height, n_channels, width = len(values) - 2 * reach, values.shape[1], values.shape[2] - 2 * reach
+    sums = np.empty((height, n_channels, len(half_widths), width), np.float32)
     columns = np.empty((reach + 1, values.shape[2]), np.float32)
-    for y in range(len(sums)):
-        sum_row(values, y, 0, half_widths, columns, sums[y])
+    for y in range(height):
+        for channel in range(n_channels):
+            sum_row(values, y, channel, half_widths, columns, sums[y, channel])
     return sums
 
 
 def window_sums(raster: NDArray[np.float32], windows: Windows) -> NDArray[np.float32]:
-    """Return the sums (row, window, column) around each spot that is at least `windows.reach` from the edge."""
-    return _window_sums(np.ascontiguousarray(raster, np.float32)[:, None, :], windows.half_widths())
+    """Return the sums (row, [channel], window, column) around the spots at least `windows.reach` from the edge."""
+    values = np.ascontiguousarray(raster, np.float32)
+    sums = _window_sums(values.reshape(len(values), -1, values.shape[-1]), windows.half_widths())
+    return sums if raster.ndim == 3 else sums[:, 0]

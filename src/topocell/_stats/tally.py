@@ -82,10 +82,19 @@ class Calls(NamedTuple):
 class Tally:
     """Sums over batches of positions."""
 
-    def __init__(self, true_types: Sequence[str], labels: Sequence[str], rename: Mapping[Any, Any] | None) -> None:
+    def __init__(
+        self,
+        true_types: Sequence[str],
+        labels: Sequence[str],
+        rename: Mapping[Any, Any] | None,
+        broader: Mapping[str, Sequence[str]],
+    ) -> None:
         renamed = {str(old): UNASSIGNED if new is None else str(new) for old, new in (rename or {}).items()}
         for old in renamed:
             check_key("rename", old, list(dict.fromkeys([*labels, *true_types])), "the labels and the true types")
+        for name, members in broader.items():  # whose types are all merged is that merged type
+            if len(merged := {renamed.get(member, member) for member in members}) == 1:
+                renamed.setdefault(name, merged.pop())
         true_types, labels = ([renamed.get(name, name) for name in side] for side in (true_types, labels))
         if not set(true_types) & set(labels) - {UNASSIGNED}:
             raise ValueError(

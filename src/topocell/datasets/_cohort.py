@@ -9,7 +9,8 @@ from anndata import AnnData
 
 from .._checks import check_choice, check_integer, check_key, check_positive
 from .._data.study import keys
-from ._kidney import CAPTURE, KIDNEY_CELLS, MAX_SIZE, Seed, _profiles_and_shares, nearest_centres, tissue_with_truth
+from ._kidney import CAPTURE, KIDNEY_CELLS, MAX_SIZE, Seed, _profiles_and_shares, tissue_with_truth
+from ._layout import nearest_centres
 from ._molecules import draw_molecules
 
 if TYPE_CHECKING:

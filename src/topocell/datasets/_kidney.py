@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy.sparse import csr_matrix, vstack
-from scipy.spatial import cKDTree
 
 from .._checks import check_integer, check_key, check_positive, examples
 from .._data.records import SPATIAL
 from .._data.transcripts import keys as transcripts
-from ._molecules import MICRONS_PER_SPOT, draw_molecules
+from ._layout import nearest_centres, sized_cells, smooth_factors
+from ._molecules import MICRONS_PER_SPOT, check_within, draw_molecules
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -85,12 +85,19 @@ def synthetic_tissue(
     diffusion: float = 0,
     platform_effect: float = 0,
     ambient: float = 0,
+    uneven_depth: float = 0,
+    gaps: float = 0,
+    size_spread: float = 0,
+    variation: float = 0,
     rng: Seed = 0,
 ) -> "SpatialData":
     r"""Simulate the benchmark tissue of the TopACT paper, with its ground truth.
 
     Each spot belongs to the nearest of some uniform cell centres. At a spot of type :math:`t`, gene :math:`g` has
     :math:`\mathrm{Poisson}(\text{capture} \cdot \lambda_{tg})` molecules, where :math:`\lambda` is its mean count.
+
+    The defaults are the paper's. Tissue is more like the real thing with ``uneven_depth=0.4, gaps=0.3,
+    size_spread=0.3, variation=0.7``, a platform effect, ambient molecules and a reference with ``shared_genes=1 / 3``.
 
     Parameters
     ----------
@@ -114,6 +121,14 @@ def synthetic_tissue(
         Each gene's rate is multiplied by a lognormal factor with this σ.
     ambient
         The share of molecules whose gene is drawn from the whole slide.
+    uneven_depth
+        The depth is multiplied by a lognormal factor with this σ, which changes smoothly over a few cells.
+    gaps
+        The share of the spots that lie between the cells. They have no true type, and only ambient molecules.
+    size_spread
+        The radii of the cells are lognormal with this σ, half of whose variance lies between the types.
+    variation
+        In each cell, each gene's rate is multiplied by a factor with this coefficient of variation.
     rng
         The seed.
 
@@ -138,9 +153,26 @@ def synthetic_tissue(
     random = np.random.default_rng(rng)
     centres = random.uniform(-0.5, size - 0.5, (n_cells, 2))
     types = random.choice(len(shares), n_cells, p=shares)
-    cells = nearest_centres(centres, (size, size))
+    check_within(uneven_depth=(uneven_depth, 3), gaps=(gaps, 0.95), size_spread=(size_spread, 2))
+    if gaps or size_spread:
+        radii = np.exp(
+            size_spread * (random.normal(size=len(shares))[types] + random.normal(size=n_cells)) / np.sqrt(2)
+        )
+        cells = sized_cells(centres, radii, gaps, size)
+    else:
+        cells = nearest_centres(centres, (size, size))
+    depth = smooth_factors(uneven_depth, 2 * size / np.sqrt(n_cells), size, random) if uneven_depth else None
     noise = {"dropout": dropout, "diffusion": diffusion, "platform_effect": platform_effect, "ambient": ambient}
-    molecules = draw_molecules(types[cells], profiles * capture, rng=random, **noise)
+    molecules = draw_molecules(
+        np.append(types, -1)[cells],
+        profiles * capture,
+        depth=depth,
+        cells=cells,
+        variation=variation,
+        spill=bool(gaps),
+        rng=random,
+        **noise,
+    )
     return tissue_with_truth(molecules, cells, pd.Categorical.from_codes(types, profiles.columns.astype(str)))
 
 
@@ -151,6 +183,7 @@ def synthetic_reference(
     n_cells: int = 4000,
     proportions: Mapping[str, float] | None = None,
     dispersion: float = 0.5,
+    shared_genes: float = 1,
     rng: Seed = 0,
 ) -> AnnData:
     r"""Simulate annotated single cells that match :func:`synthetic_tissue`.
@@ -165,6 +198,8 @@ def synthetic_reference(
         About how many cells to draw. Every type gets at least ten.
     dispersion
         Counts are negative binomial, with variance :math:`\mu + \text{dispersion} \cdot \mu^2`.
+    shared_genes
+        The share of the genes, drawn at random, that the reference has.
     rng
         The seed.
 
@@ -182,6 +217,10 @@ def synthetic_reference(
     check_positive("dispersion", dispersion)
     means, shares = _profiles_and_shares(profiles, cell_type_key, proportions)
     random = np.random.default_rng(rng)
+    check_positive("shared_genes", shared_genes)
+    check_within(shared_genes=(shared_genes, 1))
+    if shared_genes < 1:
+        means = means.iloc[np.sort(random.permutation(len(means))[: max(1, round(shared_genes * len(means)))])]
     sizes = np.maximum(10, np.rint(shares * n_cells)).astype(int)
     blocks = [
         _negative_binomial(means[name].to_numpy(), size, dispersion, random)
@@ -190,15 +229,6 @@ def synthetic_reference(
     types = pd.Categorical.from_codes(np.repeat(np.arange(len(sizes)), sizes), means.columns.astype(str))
     obs = pd.DataFrame({"cell_type": types}, index=[f"cell{number}" for number in range(len(types))])
     return AnnData(vstack(blocks, format="csr"), obs, pd.DataFrame(index=means.index))
-
-
-def nearest_centres(centres: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Return the (y, x) raster of the number of each spot's nearest (x, y) centre."""
-    tree, cells = cKDTree(centres), np.empty(shape, np.int32)
-    for top in range(0, shape[0], 256):
-        y, x = np.mgrid[top : min(top + 256, shape[0]), : shape[1]]
-        cells[top : top + 256] = tree.query(np.stack([x, y], axis=-1), workers=-1)[1]
-    return cells
 
 
 def tissue_with_truth(molecules: pd.DataFrame, cells: np.ndarray, types: pd.Categorical) -> "SpatialData":

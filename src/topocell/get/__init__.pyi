@@ -7,5 +7,7 @@ from ._landscapes import landscape_profile as landscape_profile
 from ._landscapes import landscapes as landscapes
 from ._study import cohort_table as cohort_table
 from ._topact import confidence as confidence
+from ._topact import profiles as profiles
 from ._topact import spots as spots
+from ._topact import types as types
 from ._topact import unknown_groups as unknown_groups

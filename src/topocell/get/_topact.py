@@ -11,6 +11,7 @@ from .._data.frames import shapes_in_units
 from .._data.records import SPATIAL, tables_of
 from .._data.spots import keys as names
 from .._data.spots.finding import homes, open_result, sections_in
+from .._data.spots.result import Result
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -115,6 +116,100 @@ def confidence(
     return DataArray(np.asarray(table.obsm[keys.confidence]), coords, ("spot", "radius", "cell_type"), keys.confidence)
 
 
+def types(data: "SpatialData | AnnData", *, key: str = names.DEFAULT, section: Any = None) -> pd.DataFrame:
+    """Return what the slide says about each type of the reference.
+
+    Parameters
+    ----------
+    data
+        An object labelled by :func:`~topocell.tl.topact`, or a reopened store.
+    key
+        The `key_added` of the run.
+    section
+        Which of some concatenated objects. The sections of one table are pooled.
+
+    Returns
+    -------
+    One row a type, under its present name, with the columns
+
+    ``share``
+        Its share of the slide's molecules. Those of tissue without a type are the rest.
+    ``support``
+        The nats by which the reference's profile predicts hidden molecules in its windows better than the slide's
+        average does. Under about 6, the sample does not show that the type is there.
+    ``genes``
+        The genes of the slide that most set it apart, whether or not the reference has them.
+    ``confused_with``
+        The types that this slide cannot tell it from.
+    ``broader_type``
+        The narrowest label that it falls back to, if any.
+
+    Examples
+    --------
+    >>> import topocell as tc
+    >>> sdata = tc.datasets.synthetic_tissue(size=100)
+    >>> profiles = tc.datasets.made_up_profiles()
+    >>> tc.tl.topact(sdata, profiles.assign(PT2=profiles["PT"]))
+    >>> tc.get.types(sdata).loc["PT", ["confused_with", "broader_type"]].tolist()
+    ['PT2', 'PT / PT2']
+    """
+    result = _fitted(data, key, section)
+    found, present = result.record[names.TYPES], np.array(result.naming.renamed[: len(result.cell_types)], object)
+    broader = np.asarray(result.record[names.MEMBERS])[len(present) :]
+    labels = [*result.naming.renamed[len(present) :], ""]
+    table = pd.DataFrame({name: list(found[name]) for name in ("share", "support", "genes")}, list(present))
+    table["confused_with"] = [
+        ", ".join(dict.fromkeys(present[row & (present != name)]))
+        for name, row in zip(present, found["confused"], strict=True)
+    ]
+    table["broader_type"] = [labels[np.append(column, True).argmax()] for column in broader.T]
+    table = table.iloc[np.argsort(-table["share"].to_numpy(), kind="stable")]
+    # Types that the user merged are one row, described by the commonest.
+    merged = table.groupby(level=0).agg(dict.fromkeys(table, "first") | {"share": "sum", "support": "sum"})
+    return merged.rename_axis("cell_type").loc[[name for name in dict.fromkeys(present) if name != names.UNASSIGNED]]
+
+
+def profiles(data: "SpatialData | AnnData", *, key: str = names.DEFAULT, section: Any = None) -> pd.DataFrame:
+    """Return the types' profiles as they were fitted to the slide, which serve as the reference for other slides.
+
+    Parameters
+    ----------
+    data, key, section
+        As in :func:`~topocell.get.types`.
+
+    Returns
+    -------
+    Genes × types: each gene's share of a type's molecules, for the genes of the slide. A type that the slide does not
+    show keeps the reference's profile.
+
+    Examples
+    --------
+    >>> import topocell as tc
+    >>> first, second = (tc.datasets.synthetic_tissue(size=100, rng=seed) for seed in (0, 1))
+    >>> tc.tl.topact(first, tc.datasets.made_up_profiles())
+    >>> tc.tl.topact(second, tc.get.profiles(first))
+    >>> tc.tl.score_labels(second).accuracy > 0.85
+    True
+    """
+    result = _fitted(data, key, section)
+    found, weights = result.record[names.PROFILES], np.asarray(result.record[names.TYPES]["share"]) + 1e-9
+    present = result.naming.renamed[: len(result.cell_types)]
+    table = pd.DataFrame(found["values"] * weights, pd.Index(list(found["genes"]), name="gene"), present)
+    table = table.T.groupby(level=0, sort=False).sum().T.drop(columns=names.UNASSIGNED, errors="ignore")
+    return table / table.sum()
+
+
+def _fitted(data: Any, key: str, section: Any) -> Result:
+    whole = section is None and len(homes(data, key)) == 1
+    result = open_result(data, key, sections_in(data, key)[0] if whole else section)
+    if names.TYPES not in result.record:
+        raise ValueError(
+            f"The result {key!r} keeps no fitted types, as it is from tl.fixed_bins or from format version 1. "
+            "Run tl.topact again."
+        )
+    return result
+
+
 def unknown_groups(data: "SpatialData | AnnData", *, key: str = names.DEFAULT) -> pd.DataFrame:
     """Return the genes that each group of flagged spots is rich in.
 
@@ -128,8 +223,8 @@ def unknown_groups(data: "SpatialData | AnnData", *, key: str = names.DEFAULT) -
     Returns
     -------
     One row for each group (as in ``obs["topact_unknown_group"]``) and gene, the most significant genes first, with
-    the `section` and the gene's `enrichment`: its count over that of the best mixture of the reference's types. It is
-    empty if all the tissue fits the reference.
+    the `section` and the gene's `enrichment`: its count over that of the slide's average. It is empty if
+    all the tissue fits the reference.
 
     Examples
     --------

@@ -14,9 +14,10 @@ from scipy.sparse import csr_matrix
 
 from ..._checks import check_integer, examples
 from ..._log import logger
+from ..._spots.confidence import Local
 from ..._spots.estimator import Estimator, train_estimator
 from ..._spots.plan import Model
-from ..._spots.profiles import informative_genes, normalised, smoothed
+from ..._spots.profiles import Types, informative_genes, normalised, shrinkage, smoothed
 from ..._spots.svm import FOLDS, Svm, train_svm
 from ..outputs import replacing
 from ..records import check_version, seed_of
@@ -24,7 +25,7 @@ from .genes import Identifiers, Match, match_genes, numbered
 from .reference import Reference
 
 MULTINOMIAL, SVM = "multinomial", "svm"
-CLASSIFIER_FORMAT_VERSION = 1
+CLASSIFIER_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,6 +44,8 @@ class Classifier:
     _identifiers: Identifiers
     _means: NDArray[np.float32]
     _detections: NDArray[np.float32]
+    _errors: NDArray[np.float32]
+    _broader: dict[str, NDArray[np.bool_]]
     _local: Svm | Estimator | None
 
     @property
@@ -78,6 +81,9 @@ class Classifier:
             "identifiers": [names.to_pylist() for names in self._identifiers.values()],
             "means": self._means,
             "detections": self._detections,
+            "errors": self._errors,
+            "broader_names": np.array(list(self._broader), str),
+            "broader_members": np.array(list(self._broader.values()), bool),
         }
         if self._local is not None:
             arrays |= {"slopes": self._local.slopes, "offsets": self._local.offsets}
@@ -96,7 +102,14 @@ class Classifier:
                     zip(saved["identifier_names"].tolist(), map(pa.array, saved["identifiers"].tolist()), strict=True)
                 )
                 local = Svm(saved["slopes"], saved["offsets"]) if "slopes" in saved else None
-                classifier = cls(saved["cell_types"].tolist(), names, saved["means"], saved["detections"], local)
+                # Format 1 has neither errors nor broader types.
+                errors = saved.get("errors", np.zeros_like(saved["means"]))
+                broader = dict(
+                    zip(map(str, saved.get("broader_names", [])), saved.get("broader_members", []), strict=True)
+                )
+                classifier = cls(
+                    saved["cell_types"].tolist(), names, saved["means"], saved["detections"], errors, broader, local
+                )
         except (KeyError, ValueError, zipfile.BadZipFile) as error:
             raise ValueError(f"{path} is not a saved topocell classifier, or is damaged ({error}).") from error
         check_version(version, str(path), CLASSIFIER_FORMAT_VERSION)
@@ -109,7 +122,9 @@ def train(
     """Train on the genes that the reference shares with a panel, which is called `where` in messages."""
     if panel is None and n_top_genes is None and classifier == MULTINOMIAL:
         _check_expressed(source.cell_types, source.means)
-        return Classifier(source.cell_types, source.identifiers, source.means, source.detections, None)
+        return Classifier(
+            source.cell_types, source.identifiers, source.means, source.detections, source.errors, source.broader, None
+        )
 
     primary = next(iter(source.identifiers.values()))
     numbers = numbered(primary)[0] if panel is None else match_genes(panel, source.identifiers, where).reference
@@ -135,7 +150,7 @@ def train(
         except ValueError as error:
             _check_cells(source.cell_types, types, FOLDS, f"{type(classifier).__name__} failed ({error})")
             raise
-    return Classifier(source.cell_types, identifiers, means, detections, local)
+    return Classifier(source.cell_types, identifiers, means, detections, source.errors @ merge, source.broader, local)
 
 
 def check_training(reference: Any, classifier: Any, n_top_genes: Any) -> Any:
@@ -163,9 +178,13 @@ def model_for(classifier: Classifier, slide: Identifiers, where: str) -> tuple[M
     means = classifier._means @ merge
     _check_expressed(classifier.cell_types, means)
     measured = match.reference >= 0
-    profiles = smoothed(np.ascontiguousarray(means), classifier._detections @ measured.astype(np.float32))
+    detections = classifier._detections @ measured.astype(np.float32)
+    profiles = smoothed(np.ascontiguousarray(means), detections)
+    units = (1 - shrinkage(means.shape[1], detections)) / means.sum(axis=1, keepdims=True)
+    types = Types(profiles, (classifier._errors @ merge * units**2).astype(np.float32), match.slide)
+    broader = np.array(list(classifier._broader.values()), bool).reshape(-1, len(profiles))
     if classifier._local is None:
-        return Model(profiles, match.slide), match
+        return Model(types, broader, None), match
 
     if (missing := 1 - float((normalised(classifier._means) @ measured).mean())) > 0.1:
         message = (
@@ -176,7 +195,7 @@ def model_for(classifier: Classifier, slide: Identifiers, where: str) -> tuple[M
             raise ValueError(message)
         logger.warning(message)
     columns = np.append(merge.tocsc().indices[merge.tocsc().indptr[:-1]], -1).astype(np.int32)
-    return Model(profiles, match.slide, classifier._local, columns[match.slide], len(measured)), match
+    return Model(types, broader, Local(classifier._local, columns[match.slide], len(measured))), match
 
 
 def merging(numbers: NDArray[np.int32]) -> csr_matrix:

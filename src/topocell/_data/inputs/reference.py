@@ -1,5 +1,6 @@
 """Reading a reference: an annotated AnnData, or a table of mean profiles."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..._colors import UNASSIGNED
 from ..._log import logger
 from ..._parallel import thread_map
 from ..._spots.profiles import sum_cells
-from ..columns import label_text
+from ..columns import as_labels, label_text
 from .genes import NAMES, Identifiers, as_text, identifiers_of
 from .matrices import Counts, find_counts
 
@@ -33,6 +34,10 @@ class Reference:
     """Types × genes, each row on any scale."""
     detections: NDArray[np.float32]
     """Types × genes: the cells in which a gene was seen."""
+    errors: NDArray[np.float32]
+    """The variance of each of the means, as far as the cells behind it tell."""
+    broader: dict[str, NDArray[np.bool_]]
+    """The types in each of the user's broader types."""
     cells: Counts | None = None
     types: NDArray[np.int32] | None = None
     """Each cell's type, or -1."""
@@ -53,7 +58,7 @@ class Reference:
 
 
 def read_reference(
-    reference: Any, cell_type_key: str, layer: str | None, gene_key: str | None, n_jobs: int | None
+    reference: Any, cell_type_key: str | Sequence[str], layer: str | None, gene_key: str | None, n_jobs: int | None
 ) -> Reference:
     """Check a reference and average its cells, each scaled to the same total."""
     if isinstance(reference, pd.DataFrame):
@@ -63,13 +68,19 @@ def read_reference(
             "reference must be an annotated AnnData, a genes × types DataFrame or the result of "
             f"tl.train_classifier, got {type(reference).__name__}."
         )
-    check_key("cell_type_key", cell_type_key, list(reference.obs.columns), "reference.obs")
+    if not (levels := list(cell_type_key) if isinstance(cell_type_key, list | tuple) else [cell_type_key]):
+        raise ValueError("cell_type_key must be a column of reference.obs, or a list of them from fine to broad.")
+    for level in levels:
+        check_key("cell_type_key", level, list(reference.obs.columns), "reference.obs")
+    cell_type_key = levels[0]
     labels = pd.Categorical(reference.obs[cell_type_key]).remove_unused_categories()
     labels = labels.remove_categories([name for name in labels.categories if not str(name).strip()])
     cell_types = _type_names(labels.categories, f"reference.obs[{cell_type_key!r}]")
     types = labels.codes.astype(np.int32)
     if unlabelled := int((types < 0).sum()):
         logger.info(f"Left out {unlabelled:,} reference cells without a label in obs[{cell_type_key!r}].")
+
+    broader = _broader_types(reference.obs, levels, types, cell_types)
 
     counts = find_counts(reference, layer, "reference")
 
@@ -84,8 +95,35 @@ def read_reference(
         sum(thread_map(add_up, chunks[start : start + 16], n_jobs=n_jobs, description="Reading the reference"))
         for start in range(0, len(chunks), 16)
     )
-    means, detections = np.ascontiguousarray(np.moveaxis(sums, 2, 0))
-    return Reference(cell_types, identifiers_of(counts.var, gene_key), means, detections, counts, types)
+    means, detections, squares = np.ascontiguousarray(np.moveaxis(sums, 2, 0))
+    n = np.maximum(np.rint(means.sum(axis=1, keepdims=True)), 1)
+    errors = np.maximum(squares - means**2 / n, 0) * n / np.maximum(n - 1, 1)
+    identifiers = identifiers_of(counts.var, gene_key)
+    return Reference(cell_types, identifiers, means, detections, errors, broader, counts, types)
+
+
+def _broader_types(
+    obs: pd.DataFrame, levels: list[Any], types: NDArray[np.int32], cell_types: list[str]
+) -> dict[str, NDArray[np.bool_]]:
+    """Return the broader types that hold some but not all of the fine ones, each set under its finest name."""
+    broader: dict[str, NDArray[np.bool_]] = {}
+    for level in levels[1:]:
+        labels = as_labels(obs[level])
+        members = np.zeros((len(labels.categories) + 1, len(cell_types) + 1), bool)
+        members[labels.codes, types] = True
+        members = members[:-1, :-1] & np.array([[bool(name.strip())] for name in labels.categories], bool).reshape(
+            -1, 1
+        )
+        if len(split := np.flatnonzero(members.sum(axis=0) > 1)):
+            raise ValueError(
+                f"cell_type_key must list nested columns from fine to broad, but {cell_types[split[0]]!r} of "
+                f"obs[{levels[0]!r}] lies in several types of obs[{level!r}]: "
+                f"{examples(labels.categories[members[:, split[0]]])}."
+            )
+        for name, own in zip(labels.categories, members, strict=True):
+            if 1 < own.sum() < len(own) and not any(np.array_equal(own, other) for other in broader.values()):
+                broader[f"{name} ({level})" if name in (*cell_types, *broader, UNASSIGNED) else name] = own
+    return dict(sorted(broader.items(), key=lambda item: item[1].sum()))
 
 
 def _from_profiles(profiles: pd.DataFrame) -> Reference:
@@ -102,7 +140,14 @@ def _from_profiles(profiles: pd.DataFrame) -> Reference:
         )
     cell_types = _type_names(profiles.columns, "the reference's columns")
     detections = np.float32(_CELLS_BEHIND_A_MEAN) * (means > 0)
-    return Reference(cell_types, {NAMES: as_text(profiles.index)}, np.ascontiguousarray(means), detections)
+    return Reference(
+        cell_types,
+        {NAMES: as_text(profiles.index)},
+        np.ascontiguousarray(means),
+        detections,
+        np.zeros_like(detections),
+        {},
+    )
 
 
 def _type_names(labels: pd.Index, where: str) -> list[str]:

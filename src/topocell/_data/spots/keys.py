@@ -15,6 +15,11 @@ RADII = "radii"
 GENES = "genes"
 SLIDE = "slide"
 UNKNOWN = "unknown"
+MEMBERS = "members"  # labels × cell types
+TYPES = "types"
+PROFILES = "profiles"
+FITS = "fits"
+CONSTANTS = "constants"
 SECTIONS = "sections"
 GRID = "grid"
 

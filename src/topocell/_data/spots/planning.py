@@ -1,5 +1,6 @@
 """From sorted molecules and a classifier to a plan for each section, with every default chosen and logged."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -9,10 +10,15 @@ from threadpoolctl import ThreadpoolController
 
 from ..._affine import Matrix, length_factor, scaling
 from ..._log import logger
-from ..._spots.adapt import Adapted
+from ..._spots.broader import broader_types
+from ..._spots.confidence import Scorer, plain_cascade
+from ..._spots.fit import Fit
 from ..._spots.grid import Box, Mapper, tiles_touching
-from ..._spots.plan import MAX_SCALE, Model, Plan, Survey, default_radii, make_plan, occupied_squares, survey_slide
+from ..._spots.labelling import Rule
+from ..._spots.plan import MAX_SCALE, Model, Plan, Survey, default_radii, fit_slide, occupied_squares, survey_slide
 from ..._spots.slide import SQUARE, Slide
+from ..._spots.summary import Summary, summarise
+from ..._spots.tissue import tissue_reach
 from ..._spots.windows import Windows
 from ..inputs.limits import check_extent, check_spots
 from ..inputs.masks import EMPTY_MASK, BinMask, Mask
@@ -41,7 +47,8 @@ class Job:
     section: Section
     plan: Plan
     survey: Survey
-    adapted: Adapted
+    fits: list[Fit]
+    """One for each core."""
     extent: Box
     """The spots that the result's rasters cover."""
 
@@ -66,13 +73,13 @@ class Job:
             return tiles_touching(bins.occupied(), SQUARE, 0, self.extent, size)
         if self.plan.mask is not None:
             return self.extent.tiles(size)
-        return tiles_touching(self.survey.squares, SQUARE, self.plan.rule.radius, self.extent, size)
+        return tiles_touching(self.survey.squares, SQUARE, tissue_reach(self.plan.tissue), self.extent, size)
 
 
 def plan_sections(
     sections: list[Section], model: Model, options: Options, *, in_memory: bool, threads: int, run: Mapper
 ) -> list[Job]:
-    """Survey each section apart. They share only the spot size and radii, which the largest one decides."""
+    """Fit each section apart. They share the spot size, which the largest decides, and the radii and labels."""
     if not in_memory and len(sections) > 1:
         raise ValueError(f"A store holds one section, but the table has {len(sections)}. Choose one with section=.")
     largest = max(sections, key=lambda section: section.totals.sum())
@@ -83,7 +90,7 @@ def plan_sections(
         spot_size = largest.layout.pitch * max(1, round(options.spot_size / unit / largest.layout.pitch))
     else:
         spot_size = options.spot_size / unit
-    values_per_spot = len(model.profiles) * (7 if options.radii is None else len(options.radii))
+    values_per_spot = len(model.types.profiles) * (7 if options.radii is None else len(options.radii))
 
     # BLAS would use threads that `n_jobs` forbids, on arrays too small to gain from them.
     with _threadpools().limit(limits=1, user_api="blas"):
@@ -91,14 +98,49 @@ def plan_sections(
             _survey(section, model, spot_size, values_per_spot, options, in_memory, threads, run)
             for section in sections
         ]
-        radii = options.radii or default_radii(surveys[[section is largest for section in sections].index(True)].scale)
-        windows = Windows(radii, options.neighborhood)
-        jobs = [
-            _job(section, survey, model, windows, options, in_memory, threads, run)
+        places = [
+            _place(section, survey, options, values_per_spot, in_memory)
             for section, survey in zip(sections, surveys, strict=True)
         ]
+        tapered = options.refine and model.local is None
+        fitted = [
+            fit_slide(survey, model.types, section.totals, options.radii if tapered else None, flag=tapered, run=run)
+            for section, survey in zip(sections, surveys, strict=True)
+        ]
+        fits = [fit for _, own in fitted for fit in own]
+        broader = model.broader if len(model.broader) or not tapered else broader_types(model.types.profiles, fits)
+    n_types, radii = len(model.types.profiles), options.radii or default_radii(fits, tapered=tapered)
+    rule = Rule(
+        radii,
+        options.threshold,
+        np.vstack([np.eye(n_types, dtype=bool), broader[: len(broader) * options.refine]]),
+        options.refine,
+    )
+    windows, jobs = Windows(radii, options.neighborhood), []
+    for section, survey, (extent, mask), (tissue, own) in zip(sections, surveys, places, fitted, strict=True):
+        _warn_if_shallow(survey, windows)
+        scorers = [Scorer.of(fit, core, len(section.totals)) for fit, core in zip(own, survey.cores, strict=True)]
+        plan = Plan(
+            survey.slide,
+            survey.extent,
+            tissue,
+            scorers,
+            model.local,
+            plain_cascade(radii, n_types),
+            windows,
+            rule,
+            mask,
+        )
+        jobs.append(Job(section, plan, survey, own, extent))
     logger.info(f"Using spot_size={spot_size * unit:g} and radii={list(radii)}.")
     return jobs
+
+
+def summary_of(jobs: list[Job], model: Model) -> Summary:
+    """Pool what the sections' fits say about each type."""
+    molecules = [core.molecules for job in jobs for core in job.survey.cores]
+    with _threadpools().limit(limits=1, user_api="blas"):
+        return summarise([fit for job in jobs for fit in job.fits], molecules, model.types)
 
 
 @cache
@@ -127,7 +169,7 @@ def _survey(
 ) -> Survey:
     slide = Slide(section.batches, len(section.totals), spot_size, section.layout.rounding(spot_size))
     spacing, in_units = section.layout.spacing / spot_size, spot_size * length_factor(section.to_units)
-    if not section.totals[model.numbers >= 0].any():
+    if not section.totals[model.types.numbers >= 0].any():
         raise ValueError("The genes that the slide shares with the reference have no molecules on it.")
     whole_tissue = in_memory and options.mask is None and section.bins is None
     check_spots(
@@ -140,21 +182,15 @@ def _survey(
             "Pass a larger spot_size=."
         )
     squares = occupied_squares(slide, run)
-    survey = survey_slide(slide, squares, spacing, model, section.totals, _survey_tile(squares, threads), run)
+    survey = survey_slide(slide, squares, spacing, model.types, section.totals, _survey_tile(squares, threads), run)
     check_spots(survey.area, in_units, values_per_spot, in_memory=whole_tissue)
     return survey
 
 
-def _job(
-    section: Section,
-    survey: Survey,
-    model: Model,
-    windows: Windows,
-    options: Options,
-    in_memory: bool,
-    threads: int,
-    run: Mapper,
-) -> Job:
+def _place(
+    section: Section, survey: Survey, options: Options, values_per_spot: int, in_memory: bool
+) -> tuple[Box, Callable[[Box], np.ndarray] | None]:
+    """Return the spots that the rasters cover, and which of them get a result if not those of the tissue."""
     slide, mask, extent = survey.slide, options.mask, survey.extent
     if (bins := _bins(section, slide)) is not None:
         extent = bins.bounds()
@@ -165,24 +201,16 @@ def _job(
             if not extent.area:
                 raise ValueError(EMPTY_MASK)
             size = slide.spot_size * length_factor(section.to_units)
-            check_spots(mask.area(extent), size, len(model.profiles) * len(windows.radii), in_memory=in_memory)
+            check_spots(mask.area(extent), size, values_per_spot, in_memory=in_memory)
     check_extent(extent, in_memory=in_memory)
+    return extent, mask if bins is None else BinMask(bins, mask)
 
-    depth = survey.shared_density * windows.areas()[-1]
+
+def _warn_if_shallow(survey: Survey, windows: Windows) -> None:
+    depth = survey.density * windows.areas()[-1]
     if depth < _FEWEST_MOLECULES:
         logger.warning(
-            f"The slide is shallow: the largest window holds about {depth:.1f} molecules of the shared genes, "
+            f"The slide is shallow: the largest window holds about {depth:.1f} molecules, "
             "so labels will be uncertain. "
             + ("Pass larger radii=." if survey.scale < MAX_SCALE else "Pass a larger spot_size=.")
         )
-    plan, adapted = make_plan(
-        survey,
-        model,
-        windows,
-        refine=options.refine,
-        threshold=options.threshold,
-        mask=mask if bins is None else BinMask(bins, mask),
-        tile_size=_survey_tile(survey.squares, threads),
-        run=run,
-    )
-    return Job(section, plan, survey, adapted, extent)

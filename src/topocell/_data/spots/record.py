@@ -9,7 +9,6 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._affine import Frames, Matrix, apply, length_factor, preceded, scaling
-from ..._checks import examples
 from ..._log import logger
 from ..._spots.grid import Box
 from ..._spots.tiles import TileResult
@@ -18,9 +17,6 @@ from ..inputs.source import Source
 from ..records import KIND, PARAMS, SPATIAL, VERSION, Record, digest, make_record, record_in
 from . import keys as names
 from .keys import Keys
-from .planning import Job
-
-_LISTED_GENES = 30
 
 
 class Grid(NamedTuple):
@@ -138,30 +134,3 @@ def describe_genes(source: Source, match: Match) -> dict[str, Any]:
         "shared_molecules": share,
         "dropped": dropped,
     }
-
-
-def describe_slide(jobs: list[Job]) -> dict[str, np.ndarray]:
-    """Return what was measured, with one value a section."""
-    return {
-        "molecules_per_spot": np.array([job.survey.density for job in jobs]),
-        "scale": np.array([job.survey.scale for job in jobs]),
-        "tissue_radius": np.array([job.plan.rule.radius for job in jobs]),
-        "tissue_minimum": np.array([job.plan.rule.minimum for job in jobs]),
-        "ambient": np.array([job.adapted.ambient for job in jobs]),
-        "burstiness": np.array([job.adapted.burstiness for job in jobs]),
-    }
-
-
-def describe_unknown(source: Source, match: Match, jobs: list[Job]) -> dict[str, np.ndarray]:
-    """Log and return the genes of the tissue that fits no type."""
-    rows = []
-    for job in jobs:
-        for number, group in enumerate(job.adapted.groups, 1):
-            genes = [source.genes[int(np.argmax(match.slide == gene))].as_py() for gene in group.genes[:_LISTED_GENES]]
-            rows += [(job.section.name, number, *pair) for pair in zip(genes, group.enrichment, strict=False)]
-            logger.warning(
-                f"About {group.members.mean():.1%} of the tissue fits no type of the reference and is left unassigned. "
-                f"It is rich in {examples(genes, 8)}; see get.unknown_groups."
-            )
-    columns = {"section": object, "group": np.int8, "gene": object, "enrichment": np.float32}
-    return {name: np.array([row[i] for row in rows], dtype) for i, (name, dtype) in enumerate(columns.items())}

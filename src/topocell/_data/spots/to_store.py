@@ -109,7 +109,7 @@ def _fingerprint(run: Run, job: Job, size: int, keep_confidence: bool) -> str:
     plan = job.plan
     mask = None if plan.mask is None else [digest(plan.mask(box)) for box in job.tiles(size)]
     # Each on its own, since a pickle also tells which equal values are one object. They show what the seed decided.
-    model = [joblib.hash(part) for part in (plan.multinomial, plan.refinement, plan.model.local)]
+    model = [joblib.hash(part) for part in (*plan.scorers, plan.local)]
     record = run.record | {PARAMS: run.record[PARAMS] | {"rng": None}}
     return digest(__version__, run.keys.label, size, keep_confidence, run.source.frames, record, mask, model)
 

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from ..._affine import Matrix, length_factor, scaling, to_pixels
 from ..._checks import check_positive
@@ -26,16 +25,15 @@ from ..._data.spots.keys import FIXED_BINS, Keys
 from ..._data.spots.record import Grid, Run, describe_genes, spots_record
 from ..._data.spots.to_table import add_spots
 from ..._parallel import thread_count, thread_map
-from ..._spots.adapt import FIRST_AMBIENT
 from ..._spots.grid import Box, hull, tiles_touching
 from ..._spots.labelling import Labels
 from ..._spots.plan import Model
-from ..._spots.profiles import normalised, scores, with_ambient
+from ..._spots.profiles import normalised
 from ..._spots.slide import SQUARE, Slide, SpotCounts
 from ..._spots.tiles import TileResult
 from ..._spots.windows import Windows
 from .._topact.arguments import check_data
-from .platform import fit_to_slide
+from .._topact.planning import plan_default
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -55,7 +53,7 @@ def fixed_bins(
     size: float = 20,
     truth: str | pd.DataFrame | AnnData | None = None,
     truth_key: str = "cell_type",
-    cell_type_key: str = "cell_type",
+    cell_type_key: str | Sequence[str] = "cell_type",
     classifier: Any = MULTINOMIAL,
     points_key: str | Sequence[str] | None = None,
     table_key: str | None = None,
@@ -140,7 +138,7 @@ def fixed_bins(
             reference = train(cells, source.identifiers, source.where, classifier, None, seed)
         model, match = model_for(reference, source.identifiers, source.where)
         kind, cell_types, record[names.GENES] = reference.kind, reference.cell_types, describe_genes(source, match)
-        labeller = _classifier(model, molecules)
+        labeller = _classifier(model, molecules, slide.spot_size, n_jobs)
     check_extent(extent, in_memory=True)
 
     def label(box: Box) -> TileResult:
@@ -209,16 +207,18 @@ def _modal(tallies: pd.DataFrame, counts: SpotCounts) -> tuple[NDArray[np.bool_]
     return wanted, normalised(band.to_numpy(float)[inside])
 
 
-def _classifier(model: Model, molecules: Section) -> Labeller:
-    profiles, frequencies = fit_to_slide(model, molecules)
-    weights = np.log(with_ambient(profiles, frequencies, FIRST_AMBIENT))
+def _classifier(model: Model, molecules: Section, side: float, n_jobs: int | None) -> Labeller:
+    """Classify each bin as one window, by another classifier or by the model that a run would fit."""
+    classifier: Any = model.local
+    if classifier is None:
+        job = plan_default(molecules, model, None, None, n_jobs)
+        scorer, spots = job.plan.scorers[0], (side / job.plan.slide.spot_size) ** 2
+        classifier = scorer._replace(core=scorer.core._replace(density=scorer.core.density * spots))
 
     def classify(counts: SpotCounts) -> tuple[NDArray[np.bool_], NDArray]:
         wanted = counts.totals() > 0
-        if model.local is not None and model.local_numbers is not None:
-            own = counts.renumbered(model.local_numbers, model.n_local_genes)
-            return wanted, model.local.confidence(own, wanted, Windows((0,)))[:, 0]
-        shared = counts.renumbered(model.numbers, len(frequencies)).matrix(len(frequencies))[wanted.ravel()]
-        return wanted, softmax(scores(shared, weights), axis=1) * (np.diff(shared.indptr) > 0)[:, None]
+        probabilities = classifier.confidence(counts, wanted, Windows((0,)))[:, 0].astype(np.float32)
+        # What a row lacks of one is the belief that the bin has no type.
+        return wanted, probabilities * (probabilities.sum(axis=1, keepdims=True) > 0.5)
 
     return classify

@@ -28,7 +28,7 @@ class Fold(NamedTuple):
 def split_cells(reference: Reference, merge: csr_matrix, random: np.random.Generator) -> list[Fold]:
     """Return the folds, which are empty for a reference without cells. `merge` is genes × shared genes."""
     n_types, n_genes = reference.means.shape
-    sums = np.zeros((FOLDS * n_types, n_genes, 2), np.float32)
+    sums = np.zeros((FOLDS * n_types, n_genes, 3), np.float32)
     kept, groups = [csr_matrix((0, merge.shape[1]))], np.empty(0, np.int32)
     if reference.cells is not None and (types := reference.types) is not None:
         # Dealt out type by type, so that even a small type is in as many folds as it can be.

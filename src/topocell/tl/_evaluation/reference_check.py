@@ -1,8 +1,7 @@
 """`tl.check_reference`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,22 +12,20 @@ from scipy.sparse.csgraph import connected_components
 
 from ..._checks import check_positive
 from ..._colors import UNASSIGNED
-from ..._data.inputs.classifier import MULTINOMIAL, Classifier, merging, model_for
+from ..._data.inputs.classifier import MULTINOMIAL, Classifier, merging, model_for, train
 from ..._data.inputs.genes import NAMES, as_text
-from ..._data.inputs.molecules import Section
 from ..._data.inputs.reference import Reference, read_reference
 from ..._data.inputs.source import Reading, read_source
 from ..._data.platforms import MIN_QUALITY
 from ..._data.spots.keys import Keys
-from ..._data.spots.planning import plan_sections
-from ..._parallel import on_threads, progress, thread_count
-from ..._spots.adapt import FIRST_AMBIENT
-from ..._spots.plan import Model
-from ..._spots.profiles import Floats, divergences, normalised, smoothed, with_ambient
+from ..._data.spots.planning import summary_of
+from ..._parallel import progress
+from ..._spots.constants import CONSTANTS
+from ..._spots.profiles import Floats, divergences, normalised, platform_factors, smoothed
 from ..._stats.tally import GOOD_RECALL
-from .._topact.arguments import check_data, check_options
+from .._topact.arguments import check_data
+from .._topact.planning import plan_default
 from .folds import split_cells
-from .platform import fit_to_slide
 from .simulate import cell_deviations, simulate_calls
 
 if TYPE_CHECKING:
@@ -37,6 +34,7 @@ if TYPE_CHECKING:
 _WINDOWS_PER_FOLD = 1000
 _FACTORS = 2.0 ** np.arange(-6, 5)
 _MOST_DEPTH = 1e9
+_USUAL_AMBIENT = 0.1
 _LISTED_MARKERS = 3
 
 
@@ -54,6 +52,12 @@ class ReferenceCheck:
     """The molecules of the shared genes in a window of the average type."""
     n_genes: int
     """The genes that the reference shares with the panel."""
+    ambient: float
+    """The share of the molecules that were taken to be ambient."""
+    fits: bool | None = None
+    """Whether the reference describes the slide, if one was given."""
+    fit: float | None = None
+    """The share of the pattern in the slide's molecules that the reference's profiles explain."""
 
     @property
     def groups(self) -> list[list[str]]:
@@ -63,10 +67,16 @@ class ReferenceCheck:
         return [list(group) for group in members.values() if len(group) > 1]
 
     def __repr__(self) -> str:
-        table = self.per_type.round({"molecules": 1, "recall": 3, "confusion": 3, "depth_needed": 0})
+        table = self.per_type.round(
+            {"molecules": 1, "recall": 3, "confusion": 3, "depth_needed": 0, "share": 3, "support": 0}
+        )
         advice = "".join(f"\nConsider merging: {', '.join(group)}" for group in self.groups)
+        verdict = ""
+        if self.fit is not None:
+            verdict = f"The reference {'fits' if self.fits else 'does not fit'} the slide: "
+            verdict += f"it explains {self.fit:.0%} of the pattern in the molecules\n"
         return (
-            f"{table['distinct'].sum()} of {len(table)} types can be told apart on {self.n_genes:,} genes, "
+            f"{verdict}{table['distinct'].sum()} of {len(table)} types can be told apart on {self.n_genes:,} genes, "
             f"at {self.depth:,.0f} molecules a window\n{table.to_string(index_names=False)}{advice}"
         )
 
@@ -77,8 +87,8 @@ def check_reference(
     *,
     genes: Iterable[str] | None = None,
     depth: float | None = None,
-    ambient: float = FIRST_AMBIENT,
-    cell_type_key: str = "cell_type",
+    ambient: float | None = None,
+    cell_type_key: str | Sequence[str] = "cell_type",
     layer: str | None = None,
     gene_key: str | None = None,
     points_key: str | Sequence[str] | None = None,
@@ -104,15 +114,15 @@ def check_reference(
         Annotated single cells, a genes × types table of mean counts, or a trained classifier, whose profiles are used.
         The last two have no cells to hold out or to vary, so their figures are too hopeful.
     data
-        The slide, as for :func:`~topocell.tl.topact`. It gives the panel and the depth. Of several sections the
-        largest is used.
+        The slide, as for :func:`~topocell.tl.topact`. The model is fitted to it as in a run, which gives the panel,
+        the depth and the ambient share, and tells whether the reference fits. Of several sections the largest is used.
     genes
         The panel, without a slide. By default all genes of the reference.
     depth
         The molecules of the shared genes in a window. By default those in the slide's largest window. Each type gets
         more or fewer by the share of its counts that the panel captures.
     ambient
-        The share of molecules that come from anywhere on the slide.
+        The share of molecules that come from anywhere on the slide. By default the slide's, or 0.1 without one.
     radius
         The radius of the slide's window, in spots. By default the largest that :func:`~topocell.tl.topact` would use.
     cell_type_key, layer, gene_key, points_key, table_key, spot_size, min_quality, section_key, section, n_jobs
@@ -123,7 +133,8 @@ def check_reference(
     Returns
     -------
     An object with the tables ``per_type``, ``confusion`` and ``by_depth``, the ``depth`` and ``n_genes`` used, and
-    the ``groups`` of types worth merging. Nothing is stored. The columns of ``per_type`` are:
+    the ``groups`` of types worth merging. With a slide, ``fits`` says whether the reference describes it; if not, a
+    type that a run would not name has no recall. Nothing is stored. The columns of ``per_type`` are:
 
     ``molecules``
         The type's mean number in a window.
@@ -135,6 +146,8 @@ def check_reference(
         The depth at which the recall reaches 90%, within the range of ``by_depth``; NaN if that is not enough.
     ``markers``
         The genes of the panel that best tell it from ``confused_with``.
+    ``share``, ``support``
+        With a slide, as in :func:`~topocell.get.types`.
 
     Examples
     --------
@@ -146,11 +159,13 @@ def check_reference(
     """
     _check_arguments(data, genes, depth, ambient, spot_size, radius)
     if isinstance(reference, Classifier):
-        cells = Reference(reference.cell_types, reference._identifiers, reference._means, reference._detections)
+        whole = replace(reference, _local=None)
+        cells = Reference(whole.cell_types, whole._identifiers, whole._means, whole._detections, whole._errors, {})
     else:
         cells = read_reference(reference, cell_type_key, layer, gene_key, n_jobs)
-    whole = Classifier(cells.cell_types, cells.identifiers, cells.means, cells.detections, None)
+        whole = train(cells, None, "", MULTINOMIAL, None, 0)
 
+    n_types, fit, found = len(whole.cell_types), None, {}
     if data is None:
         panel = {NAMES: as_text(whole.genes if genes is None else genes)}
         model, match = model_for(whole, panel, "genes")
@@ -160,19 +175,32 @@ def check_reference(
         source = read_source(data, points, table_key, Reading(min_quality, section_key, section, None, n_jobs))
         panel, largest = source.identifiers, max(source.sections, key=lambda section: section.totals.sum())
         model, match = model_for(whole, panel, source.where)
-        platform = fit_to_slide(model, largest)[0][0] / model.profiles[0]
-        depth = depth or _window_depth(largest, model, spot_size, radius, thread_count(n_jobs))
+        job = plan_default(largest, model, spot_size, radius, n_jobs)
+        fit, summary = job.fits[0], summary_of([job], model)
+        found = {"share": summary.shares, "support": summary.support}
+        totals = np.bincount(match.slide + 1, largest.totals, match.n_shared + 1)[1:] + 0.5
+        platform = platform_factors(
+            model.types.profiles, normalised(totals), normalised(summary.shares + 1e-6), CONSTANTS.platform
+        )
+        depth = depth or job.survey.density * job.survey.overlap * job.plan.windows.areas()[-1]
     assert depth is not None
+    if ambient is None:
+        ambient = _USUAL_AMBIENT if fit is None or len(fit.names) == 1 else fit.support.ambient
 
     merge = merging(match.reference)
     captured = (normalised(cells.means) @ merge).sum(axis=1)
     molecules = depth * captured / captured.mean()
     calls = _cross_validate(cells, merge, platform, molecules, ambient, np.random.default_rng(rng))
+    if fit is not None and not fit.fits:  # a run would leave all but the types that it can name unassigned
+        calls[fit.names.max(axis=0) < 0.5] = np.arange(n_types + 1) == n_types
 
     shared = np.flatnonzero(match.slide >= 0)
     gene_names = next(iter(panel.values())).take(shared[np.unique(match.slide[shared], return_index=True)[1]])
-    profiles = pd.DataFrame(normalised(model.profiles * platform), whole.cell_types, gene_names.to_pylist())
-    return _summary(normalised(calls), profiles, molecules, float(depth))
+    profiles = pd.DataFrame(normalised(model.types.profiles * platform), whole.cell_types, gene_names.to_pylist())
+    check = _summary(normalised(calls), profiles, molecules, float(depth), ambient)
+    if fit is None:
+        return check
+    return replace(check, per_type=check.per_type.assign(**found), fits=fit.fits, fit=fit.support.fit)
 
 
 def _check_arguments(data: Any, genes: Any, depth: Any, ambient: Any, spot_size: Any, radius: Any) -> None:
@@ -189,17 +217,8 @@ def _check_arguments(data: Any, genes: Any, depth: Any, ambient: Any, spot_size:
             check_positive(name, value)
     if depth is not None and depth > _MOST_DEPTH:
         raise ValueError(f"depth must be at most {_MOST_DEPTH:,.0f}, got {depth!r}.")
-    if not 0 <= ambient < 1:
+    if ambient is not None and not 0 <= ambient < 1:
         raise ValueError(f"ambient must be at least 0 and below 1, got {ambient!r}.")
-
-
-def _window_depth(section: Section, model: Model, spot_size: float | None, radius: int | None, threads: int) -> float:
-    """Return the molecules of the shared genes in the largest window that a run would use."""
-    options = check_options(MULTINOMIAL, spot_size, radius, "disk", None, False, None)
-
-    run = partial(on_threads, n_jobs=threads)
-    (job,) = plan_sections([section], model, options, in_memory=False, threads=threads, run=run)
-    return float(job.survey.shared_density * job.plan.windows.areas()[-1])
 
 
 def _cross_validate(
@@ -213,21 +232,25 @@ def _cross_validate(
     """Return the number of calls by (true type, depth, label)."""
     means, detections = cells.means @ merge, (cells.detections @ merge).sum(axis=1)
     calls = np.zeros((len(means), len(_FACTORS), len(means) + 1))
+
+    def diluted(profiles: Floats) -> Floats:
+        return np.float32(1 - ambient) * profiles + np.float32(ambient) * profiles.mean(axis=0)
+
     for fold in progress(split_cells(cells, merge, random), description="Simulating windows"):
         rest = np.maximum(means - fold.means, 0)
         # A type without counts on both sides of the split has only itself to be compared with.
         split = (fold.means.sum(axis=1) > 0) & (rest.sum(axis=1) > 1e-4 * means.sum(axis=1))
         fitted = smoothed(np.where(split[:, None], rest, means), detections - fold.detections * split)
         fitted, true = (normalised(p * platform) for p in (fitted, np.where(split[:, None], fold.means, means)))
-        weights = np.ascontiguousarray(np.log(with_ambient(fitted, fitted.mean(axis=0), ambient)).T)
-        for t, profile in enumerate(with_ambient(true, true.mean(axis=0), ambient)):
+        weights = np.ascontiguousarray(np.log(diluted(fitted)).T)
+        for t, profile in enumerate(diluted(true)):
             own = fold.cells[fold.types == t]
             deviations = (1 - ambient) * cell_deviations(own, weights - weights[:, [t]], _WINDOWS_PER_FOLD, random)
             calls[t] += simulate_calls(profile, weights, deviations, molecules[t] * _FACTORS[0], len(_FACTORS), random)
     return calls
 
 
-def _summary(shares: Floats, profiles: pd.DataFrame, molecules: Floats, depth: float) -> ReferenceCheck:
+def _summary(shares: Floats, profiles: pd.DataFrame, molecules: Floats, depth: float, ambient: float) -> ReferenceCheck:
     """Tabulate the shares (true type, depth, label) of the calls."""
     names, numbers, values = profiles.index, np.arange(len(profiles)), profiles.to_numpy()
     by_depth = pd.DataFrame(shares[numbers, :, numbers].T, pd.Index(depth * _FACTORS, name="depth"), names)
@@ -250,7 +273,7 @@ def _summary(shares: Floats, profiles: pd.DataFrame, molecules: Floats, depth: f
     }
     confusion = pd.DataFrame(at_depth, names.rename("true"), pd.Index([*names, UNASSIGNED], name="label"))
     return ReferenceCheck(
-        pd.DataFrame(per_type, names.rename("cell_type")), confusion, by_depth, depth, values.shape[1]
+        pd.DataFrame(per_type, names.rename("cell_type")), confusion, by_depth, depth, values.shape[1], ambient
     )
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..._affine import to_pixels
 from ..._checks import check_key, examples
 from ..._data.inputs.truth import TILE, numbered_types, read_truth
+from ..._data.records import Record
 from ..._data.spots import keys as names
 from ..._data.spots.finding import open_result
 from ..._data.spots.keys import Keys
@@ -60,7 +61,7 @@ def score_labels(
         The column with the true types. Rows where it is missing or ``"unassigned"`` are left out.
     rename
         New names for true types and labels alike. Types of one name are merged. A true type renamed to `None` is left
-        out, and such a label counts as unassigned.
+        out, and such a label counts as unassigned. A broader type counts as the type that all its members become.
     tissue_only
         Leave out the positions that have no result, such as those outside a mask, instead of counting them as wrong.
     section
@@ -88,7 +89,11 @@ def score_labels(
 
     result = open_result(data, key, section)
     known = read_truth(data, truth, truth_key, lambda: result.frames)
-    tally, n_true, n_covered = Tally(known.cell_types, result.labels, rename), 0, 0
+    tally, n_true, n_covered = (
+        Tally(known.cell_types, result.labels, rename, _broader(result.record, result.naming.renamed)),
+        0,
+        0,
+    )
     for positions, types in known.batches():
         calls, covered = _calls_at(result, positions)
         n_true, n_covered = n_true + len(types), n_covered + int(covered.sum())
@@ -122,18 +127,25 @@ def _table_with(data: Any, truth: str, key: str) -> AnnData | None:
 def _score_columns(table: AnnData, truth: str, keys: Keys, rename: Mapping[Any, Any] | None) -> LabelScores:
     obs = table.obs
     (true_types, true), (labels, label) = numbered_types(obs[truth]), numbered_types(obs[keys.label])
-    candidate = label
+    candidate, broader = label, {}
     if keys.candidate in obs:
         candidates, candidate = numbered_types(obs[keys.candidate])
         if record := read_record(table, keys.label):  # the candidates keep the names that the run gave
             given = list(record[names.LABELS])
             renamed = dict(zip(given, naming_of(obs, keys, given).renamed, strict=True))
+            broader = _broader(record, list(renamed.values()))
             candidates = [renamed.get(name, name) for name in candidates]
         labels, candidate = labels + candidates, np.where(candidate > 0, candidate + len(labels), 0)
     score = obs[keys.score].to_numpy(float) if keys.score in obs else np.full(len(obs), np.nan)
-    tally = Tally(true_types, labels, rename)
+    tally = Tally(true_types, labels, rename, broader)
     tally.add(true, Calls(label, candidate, score))
     return tally.scores()
+
+
+def _broader(record: Record, present: list[str]) -> dict[str, list[str]]:
+    """Return the types in each broader type, all under their present names."""
+    members = np.asarray(record.get(names.MEMBERS, np.empty((0, 0), bool)))
+    return {present[i]: [present[t] for t in np.flatnonzero(members[i])] for i in range(members.shape[1], len(members))}
 
 
 def _calls_at(result: Result, positions: NDArray[np.float64]) -> tuple[Calls, NDArray[np.bool_]]:

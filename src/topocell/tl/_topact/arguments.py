@@ -12,10 +12,10 @@ from ..._data.inputs.limits import MAX_RADII, MAX_RADIUS
 from ..._data.inputs.source import choose_elements
 from ..._data.spots.keys import Keys
 from ..._data.spots.planning import Options
-from ..._spots.labelling import SEED_THRESHOLD
 from ..._spots.windows import NEIGHBORHOODS
 
-_REFINED_THRESHOLD = 0.2
+_REFINED_THRESHOLD = 0.4
+_UNREFINED_THRESHOLD = 0.9
 _PUBLISHED_THRESHOLD = 0.5
 
 
@@ -38,7 +38,13 @@ def check_options(
 def choose_threshold(threshold: Any, refine: bool, classifier: Any) -> float:
     """Check a threshold, or return the default."""
     if threshold is None:
-        return _REFINED_THRESHOLD if refine else SEED_THRESHOLD if classifier == MULTINOMIAL else _PUBLISHED_THRESHOLD
+        return (
+            _REFINED_THRESHOLD
+            if refine
+            else _UNREFINED_THRESHOLD
+            if classifier == MULTINOMIAL
+            else _PUBLISHED_THRESHOLD
+        )
     if not _is_between(threshold, 0, 1):
         raise ValueError(f"threshold must be a probability from 0 to 1, got {threshold!r}.")
     return float(threshold)

@@ -12,7 +12,7 @@ from ..._data.spots import keys as names
 from ..._data.spots.finding import homes
 from ..._data.spots.record import read_record
 from ..._data.spots.relabelling import replace_labels
-from ..._spots.labelling import Labels, accept, multiscale_rule
+from ..._spots.labelling import Labels, Rule
 from .arguments import choose_threshold
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ def relabel(
 ) -> "SpatialData | AnnData | None":
     """Label the spots at another threshold, from the stored confidence.
 
-    The labels are those that :func:`~topocell.tl.topact` gives with the same `threshold` and `refine`. Types keep
-    the names that you gave them, and spots that you labelled by hand keep those labels.
+    The labels are those that :func:`~topocell.tl.topact` gives with the same `threshold`. Types keep the
+    names that you gave them, and spots that you labelled by hand keep those labels.
 
     Parameters
     ----------
@@ -40,7 +40,8 @@ def relabel(
     threshold
         The confidence that a label needs; by default as in :func:`~topocell.tl.topact`.
     refine
-        By default as the result is. `False` replaces refined labels with those of the published rule, for good.
+        By default as the result is. `False` applies the published rule alone to the stored matrices, for good: no
+        broader types, and no flags.
     key
         The `key_added` of the run.
     copy
@@ -64,8 +65,7 @@ def relabel(
     records = {suffix: read_record(tables_of(data)[name], key) for suffix, name in homes(data, key).items()}
     choices = {suffix: _choose(record, threshold, refine) for suffix, record in records.items()}
     for suffix, params in choices.items():
-        radii = tuple(int(radius) for radius in records[suffix][names.RADII])
-        replace_labels(target, key, params, partial(_decide, radii, **params), suffix=suffix)
+        replace_labels(target, key, params, partial(_decide, records[suffix], **params), suffix=suffix)
     return target if copy else None
 
 
@@ -79,7 +79,16 @@ def _choose(record: Record, threshold: float | None, refine: bool | None) -> dic
     return {"refine": refined, "threshold": choose_threshold(threshold, refined, params["classifier"])}
 
 
-def _decide(radii: tuple[int, ...], confidence: np.ndarray, old: Labels, *, refine: bool, threshold: float) -> Labels:
-    if refine:
-        return accept(confidence, radii, threshold, old.candidate, old.score, old.unknown)
-    return multiscale_rule(confidence, radii, threshold)
+def _decide(record: Record, confidence: np.ndarray, old: Labels, *, refine: bool, threshold: float) -> Labels:
+    radii = tuple(int(radius) for radius in record[names.RADII])
+    members = np.asarray(record.get(names.MEMBERS, np.eye(confidence.shape[2], dtype=bool)))
+    if names.MEMBERS in record or not refine:
+        return Rule(radii, threshold, members, refine).apply(confidence, old.unknown)
+    # In format 1 the matrices are those of plain windows, and only the candidate and its score were refined.
+    assigned = (old.score >= np.float64(threshold)) & (old.candidate < len(members))
+    own = confidence[np.arange(len(assigned)), :, old.candidate * assigned]
+    radius = np.array(radii, np.float32)[np.minimum(own, np.float16(0.9003)).argmax(axis=1)]
+    return old._replace(
+        label=np.where(assigned, old.candidate, np.int16(len(members))),
+        radius=np.where(assigned, radius, np.float32(np.nan)),
+    )

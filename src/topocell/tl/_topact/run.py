@@ -19,9 +19,10 @@ from ..._data.inputs.source import Reading, read_source
 from ..._data.platforms import MIN_QUALITY
 from ..._data.records import seed_of
 from ..._data.spots import keys as names
+from ..._data.spots.fitted import describe_fit
 from ..._data.spots.keys import Keys
 from ..._data.spots.planning import plan_sections
-from ..._data.spots.record import Grid, Run, describe_genes, describe_slide, describe_unknown, spots_record
+from ..._data.spots.record import Grid, Run, describe_genes, spots_record
 from ..._data.spots.to_table import label_in_memory
 from ..._data.spots.workspace import open_workspace
 from ..._parallel import on_threads, thread_count
@@ -35,7 +36,7 @@ def topact(
     data: "SpatialData | AnnData",
     reference: AnnData | pd.DataFrame | Classifier,
     *,
-    cell_type_key: str = "cell_type",
+    cell_type_key: str | Sequence[str] = "cell_type",
     classifier: Any = MULTINOMIAL,
     points_key: str | Sequence[str] | None = None,
     table_key: str | None = None,
@@ -67,8 +68,11 @@ def topact(
 
     .. math:: \arg\max_t C_{it} \quad \text{at the least } i \text{ with } \max_t C_{it} \ge \theta.
 
-    Refinement then moves the boundaries between labels to where the molecules put them, calibrates the confidence and
-    flags tissue that fits no type. The method is that of Benjamin et al., Nature 630:943 (2024).
+    By default the classifier is a model that is fitted to the slide, and judged by how well its windows predict
+    molecules that it has not seen. It chooses the radii, learns each type from all the slide's genes, and weighs each
+    window against the beliefs around it. Noise and tissue that fits no type stay unassigned, and where types cannot
+    be told apart the label is a broader type. A reference that does not fit the slide gives a warning and few labels.
+    The rule is that of Benjamin et al., Nature 630:943 (2024).
 
     Parameters
     ----------
@@ -87,14 +91,15 @@ def topact(
         In the element's units. Spot `k` is centred on ``k * spot_size``. By default a chip's own pitch, or else a
         round size at which a spot holds nearly one molecule.
     radii
-        In spots. By default 3 to 9, stretched so that the windows hold as much evidence as the paper's did.
+        In spots. By default those that predict best on this slide.
     neighborhood
-        ``"disk"``, or ``"square"`` as in the authors' program.
+        ``"disk"``, or ``"square"`` as in the authors' program. The default model's windows taper instead.
     threshold
-        The confidence that a label needs: by default 0.2 after refinement, and without it 0.9 for the multinomial and
+        The confidence that a label needs: by default 0.4 with `refine`, and without it 0.9 for the multinomial and
         0.5 for other classifiers.
     refine
-        By default on for the multinomial. `False` gives exactly the published rule.
+        Whether a window's probabilities also depend on the beliefs around it, and labels fall back to broader types.
+        By default on for the multinomial. `False` gives exactly the published rule, on plain windows.
     mask
         Which spots get a result: the name of a shapes or labels element, a shapely geometry or GeoDataFrame in the
         element's units, or `False` for all. By default those with enough molecules around them. Windows always see
@@ -128,22 +133,23 @@ def topact(
     gets these entries itself:
 
     ``obs["topact"]``
-        The type, or ``"unassigned"``.
+        The type, a broader type, or ``"unassigned"``.
     ``obs["topact_type_id"]``
         The same as a number from 1, or 0. Later steps tell from it which labels you have renamed.
     ``obs["topact_radius"]``
         The deciding radius, or NaN without a label.
     ``obs["topact_candidate"]``, ``obs["topact_score"]``
-        The most likely type, and its confidence.
+        The most likely type, and its confidence. Under a broader label, the most likely of its members.
     ``obs["topact_unknown"]``, ``obs["topact_unknown_group"]``
         Whether the spot fits no type, and its group in :func:`~topocell.get.unknown_groups`.
     ``obsm["spatial"]``
         The spots' centres, in the element's units.
     ``obsm["topact_confidence"]``
-        Spots × radii × types, in half precision. An empty window has zeros.
+        Spots × radii × types, in half precision. What a row lacks of one is the belief in no type at all.
     ``uns["topact"]``, ``uns["topact_colors"]``
         The `labels`, the axes `cell_types` and `radii`, the `grid`, the `params`, and what was measured of the `genes`
         and `slide`.
+        :func:`~topocell.get.types` and :func:`~topocell.get.profiles` give the fitted types.
 
     A SpatialData also gets ``labels["topact_spots"]`` (the spots' ids, which the table annotates),
     ``labels["topact_labels"]`` (the types from 1, 0 for none) and ``tables["topact_types"]`` (their names).
@@ -156,8 +162,8 @@ def topact(
     >>> import topocell as tc
     >>> sdata = tc.datasets.synthetic_tissue(size=100)
     >>> tc.tl.topact(sdata, tc.datasets.synthetic_reference(n_cells=500))
-    >>> sdata.tables["topact"].obsm["topact_confidence"].shape
-    (10000, 5, 9)
+    >>> sdata.tables["topact"].obs["topact"].mode()[0]
+    'PT'
     """
     keys, threads = Keys(key_added), thread_count(n_jobs)
     classifier = check_training(reference, classifier, n_top_genes)
@@ -215,8 +221,7 @@ def topact(
             cell_types=given.cell_types,
             radii=radii,
             genes=genes,
-            slide=describe_slide(jobs),
-            unknown=describe_unknown(source, match, jobs),
+            **describe_fit(source, given, model, jobs),
         )
         var = pd.DataFrame({names.SHARED: match.slide >= 0}, text_index(source.genes, unique=source.table is None))
         run = Run(source, grids[0], keys, record, var, threads)

@@ -1,6 +1,6 @@
 """`tl.train_classifier`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..._data.inputs.reference import read_reference
 def train_classifier(
     reference: AnnData | pd.DataFrame,
     *,
-    cell_type_key: str = "cell_type",
+    cell_type_key: str | Sequence[str] = "cell_type",
     classifier: Any = MULTINOMIAL,
     genes: Iterable[str] | None = None,
     layer: str | None = None,
@@ -35,7 +35,8 @@ def train_classifier(
     reference
         Annotated single cells, or a genes × types table of mean counts (for the multinomial only).
     cell_type_key
-        The column of ``reference.obs`` with the types. Cells without one are left out.
+        The column of ``reference.obs`` with the types. Cells without one are left out. A list of columns, from fine to
+        broad, also gives the broader types that a label can fall back to.
     classifier
         ``"multinomial"``, ``"svm"``, or a scikit-learn estimator with ``predict_proba``. A copy of the estimator is
         trained on counts and given windows' counts, so put any normalisation in a ``Pipeline``.

@@ -137,6 +137,8 @@ SLIDE = {
     "get.spots": on("tl.topact"),
     "get.confidence": on("tl.topact"),
     "get.unknown_groups": on("tl.topact"),
+    "get.types": on("tl.topact"),
+    "get.profiles": on("tl.topact"),
     "pl.topact": on("tl.topact"),
     "pl.topact_score": on("tl.topact"),
     "pl.topact_radius": on("tl.topact"),

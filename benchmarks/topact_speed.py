@@ -1,4 +1,4 @@
-"""TopACT's speed and memory on the paper's tissue, with all 26,917 genes and 7 radii.
+"""TopACT's speed and memory on the paper's tissue, with all 26,917 genes.
 
 python benchmarks/topact_speed.py {sainsc,svm,scaling}
 """

@@ -227,3 +227,13 @@ def test_a_shuffled_brain_and_a_kidney_reference_get_no_types(stereoseq):
     for table in (typed(shuffled(rows), brain), typed(rows, tc.datasets.kidney_profiles())):
         assert (table.obs["topact"] != "unassigned").mean() < 0.01
         assert not table.uns["topact"]["slide"]["reference_fits"].any()
+
+
+def test_a_foreign_reference_gives_no_type_to_a_whole_slide(data_dir, stereoseq):
+    rows = pd.read_parquet(data_dir / "merfish-ileum/transcripts.parquet").query("y < 4000")
+    for frame in (rows, shuffled(rows)):
+        assert (typed(frame, stereoseq[1]).obs["topact"] != "unassigned").mean() < 0.3
+
+
+def test_huge_counts_are_labelled():
+    assert accuracy(typed(molecules().assign(count=1e6)), truth()) > 0.6

@@ -16,6 +16,8 @@ _DEPTH_RATIO = 2.0
 _FEWEST_MOLECULES = 2000
 # Emptier squares, relative to the typical one, are the glass between the pieces.
 _GLASS = 0.02
+# More molecules at one spot than this would only make the sums overflow.
+_DEEPEST = 10_000
 
 
 class Region(NamedTuple):
@@ -54,7 +56,8 @@ class Core(NamedTuple):
     def discounted(self, counts: NDArray[np.float32]) -> NDArray[np.float32]:
         """Count by its root what one gene has at one spot beyond the usual, since such copies come in bursts."""
         usual = np.float32(max(1, self.density / 4))
-        return np.where(counts > usual, np.sqrt(counts * usual), counts)
+        scale = np.float32(min(1, _DEEPEST / self.density))
+        return scale * np.where(counts > usual, np.sqrt(counts * usual), counts)
 
 
 def find_cores(squares: NDArray[np.int64], molecules: NDArray, log_depths: NDArray, density: float) -> list[Core]:

@@ -23,8 +23,6 @@ from .untyped import Unknown, share_without_type, unknown_groups
 _FIRST_WINDOW = 50
 # The rest of a whole transcriptome's larger sample is needed only if there is something to learn from it.
 _FIRST_HIDDEN = 150_000
-# A slide without any pattern is of one type if that explains this much of its average.
-_ONE_TYPE = 0.85
 
 
 class Fit(NamedTuple):
@@ -95,16 +93,14 @@ def _fit(
     learnt = learn_more(blocks, prior, learnt, spares=spares)
     beliefs = learnt.model.beliefs(blocks)
     support = measure_support(blocks, prior, learnt, beliefs)
-    if not support.fits:
-        plain = _patternless(sample, whole.merged(ties), ties, radii or ladder(guess)[-1:], guess, support)
-        if support.is_noise or (plain.fits and not support.named.any()):
-            return plain
+    if support.is_noise:
+        return _patternless(sample, whole.merged(ties), ties, radii or ladder(guess)[-1:], guess, support)
 
     sets = tied_sets(ties)
     flagged = ~support.named | (learnt.names.argmax(axis=1) >= len(sets))
     names = learnt.names[:, : len(sets)] @ sets * ~flagged[:, None]
     if learnt.mostly_ambient and support.fits:
-        ties = whole.ties(blocks.window_depth, learnt.ambient)
+        ties = whole.ties(blocks.window_depth, support.most_ambient)
         names = names @ tied_sets(ties)[ties]
     groups, unknown = unknown_groups(learnt, flagged, sample.genes)
 
@@ -122,8 +118,7 @@ def _patternless(
     sample: Sample, prior: Prior, ties: NDArray[np.int32], radii: tuple[int, ...], side: int, support: Support
 ) -> Fit:
     """Return one component, the slide's average, which has a name only if the average is that of one type."""
-    shares = prior.composition() if prior.shared.any() else np.zeros(len(prior.profiles))
-    names = (shares * (shares >= _ONE_TYPE) @ tied_sets(ties))[None]
+    names = (prior.sole_type() @ tied_sets(ties))[None]
     one = np.ones(1, np.float32)
     model = Mixture(np.ones((len(sample.genes), 1), np.float32), one, prior.frequencies, 1, 1)
     cascade = Cascade(tuple(Step(radius, 0, 0, 0, 0) for radius in radii[::-1]), 0, 0 * one, one)

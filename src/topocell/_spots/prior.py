@@ -17,6 +17,8 @@ _STANDARD_ERRORS = 3
 # Genes vary together, so two halves of one type can differ by this many times their summed variances.
 _CORRELATED = 1.12
 _OWN_WINDOWS = 5
+_ONE_TYPE = 0.85
+_LEAST_CORRELATION = 0.5
 # Above this, the ambient share is measured too roughly to say which types it hides.
 _MOST_AMBIENT = 0.8
 
@@ -51,15 +53,21 @@ class Prior:
         """The shared genes' part of the molecules."""
         return float(self.frequencies[self.shared].sum())
 
-    def composition(self) -> Floats:
-        """Return the types' shares that best explain the slide's average, with all common genes counting alike."""
+    def sole_type(self) -> Floats:
+        """Return the share of the one type that the slide's average is, and zero for the others or if there is none."""
+        if self.shared.sum() < 2:
+            return np.zeros(len(self.profiles))
         observed, shares = normalised(self.frequencies[self.shared]), np.ones(len(self.profiles), np.float32)
+        # All common genes count alike, so that the platform's factors on a few do not decide.
         for _ in range(300):
             expected = shares @ self.profiles
             weights = 1 / (expected + np.float32(1 / len(expected)))
             # The power overshoots, since near a corner these steps converge slowly.
             shares *= (self.profiles @ (weights * observed / expected) / (self.profiles @ weights)) ** 1.5
-        return normalised(shares)
+        # The nearest of some foreign types is no match.
+        own, other = (np.log(values) - np.log(values).mean() for values in (observed, self.profiles[shares.argmax()]))
+        resembles = own @ other >= _LEAST_CORRELATION * np.sqrt((own @ own) * (other @ other))
+        return normalised(shares) * (normalised(shares) >= _ONE_TYPE) * resembles
 
     def ratios(self, shares: Floats, platform: float) -> Floats:
         """Return genes × types over the slide's average, with this power of the platform's factors."""
@@ -105,7 +113,7 @@ class Prior:
             by_gene = np.maximum(squares - _STANDARD_ERRORS**2 * noise, 0).sum(axis=1)
             chance = _CORRELATED * noise.sum(axis=1) + _STANDARD_ERRORS * np.sqrt(2 * (noise**2).sum(axis=1))
             nats = self.molecules(window_depth) * (1 - ambient) ** 2 * np.maximum(by_gene, squares.sum(axis=1) - chance)
-            pairs.append(np.array([types, near])[:, nats < CONSTANTS.tie + ambient])
+            pairs.append(np.array([types, near])[:, nats < CONSTANTS.tie + 0.6 * ambient])
         edges = np.hstack(pairs)
         return connected_components(coo_matrix((np.ones(edges.shape[1]), edges), likeness.shape), directed=False)[1]
 

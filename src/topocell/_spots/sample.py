@@ -22,6 +22,7 @@ from .slide import Slide, sum_entries
 
 _PATCH_MOLECULES = 4000
 _LARGEST_SAMPLE = 3
+_FEWEST_PATCHES = 32
 # In a smaller panel a type may have one gene alone, so single entries are hidden instead of genes.
 _FEWEST_GENES = 40
 
@@ -129,6 +130,7 @@ def draw_sample(core: Core, slide: Slide, extent: Box, n_genes: int, run: Mapper
     patches = tiles_touching(core.squares, SQUARE, 0, extent, side)
     draws = _draws(*np.array([(patch.y0 - extent.y0, patch.x0 - extent.x0) for patch in patches]).T // side)
     wanted = CONSTANTS.sample * np.clip(n_genes / 5000, 1, _LARGEST_SAMPLE)
+    wanted = max(wanted, _FEWEST_PATCHES * side**2 * core.density)  # of very deep bins
     # A power of √2, so that a few molecules more or less draw the same sample.
     rate = 2 ** (np.ceil(2 * np.log2(wanted / core.molecules)) / 2)
     drawn = [patches[i] for i in np.argsort(draws) if draws[i] < rate] or patches

@@ -40,6 +40,11 @@ class Support(NamedTuple):
         return cls(0, 0, 0, 1, 1, np.zeros(1), np.zeros(1, bool))
 
     @property
+    def most_ambient(self) -> float:
+        """An upper bound on the ambient share. The relative error of the rest is about ``1 / √(2 · evidence)``."""
+        return 1 - (1 - self.ambient) * max(0, 1 - 4 / float(np.sqrt(2 * self.evidence)))
+
+    @property
     def unexplained(self) -> float:
         """The share of the gain, on all genes, that the reference's own profiles do not achieve."""
         return max(0, 1 - float(self.by_component.sum()) / self.evidence)

@@ -63,7 +63,8 @@ def measure_depth(slide: Slide, tiles: list[Box], radius: int, run: Mapper) -> l
     distinct, numbers = np.unique(np.concatenate(squares), axis=0, return_inverse=True)
     molecules, bins = (np.bincount(numbers.ravel(), column) for column in np.concatenate(sums).T)
     log_depths = np.log(2) * (bins / _BINS_PER_OCTAVE - 8 * molecules) - np.log(area) * molecules
-    return find_cores(distinct, molecules, log_depths, float(2 ** (median / _BINS_PER_OCTAVE - 8) / area))
+    cores = find_cores(distinct, molecules, log_depths, float(2 ** (median / _BINS_PER_OCTAVE - 8) / area))
+    return [core._replace(molecules=core.molecules * max(1, core.density / _MOST_VOTES)) for core in cores]
 
 
 def glass_depth(counts: csr_matrix, neighbours: csr_matrix, profiles: Floats, typical: float) -> float:

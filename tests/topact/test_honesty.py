@@ -236,4 +236,4 @@ def test_a_foreign_reference_gives_no_type_to_a_whole_slide(data_dir, stereoseq)
 
 
 def test_huge_counts_are_labelled():
-    assert accuracy(typed(molecules().assign(count=1e6)), truth()) > 0.6
+    assert accuracy(typed(molecules(100).assign(count=1e6), profiles()), truth(100)) > 0.6

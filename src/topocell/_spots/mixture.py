@@ -93,7 +93,7 @@ class Mixture:
             blocks.places[0],
             len(blocks.visible),
             beliefs,
-            np.exp(-self.weights),
+            np.exp(np.clip(-self.weights, -20, 20)),
             np.ascontiguousarray(self.ratios),
             np.float32(self.ambient),
         )

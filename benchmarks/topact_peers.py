@@ -84,6 +84,7 @@ def sainsc_agreement(data, pixel):
         profiles.index.isin(molecules["gene"].unique()) & profiles.any(axis=1) & ~profiles.index.duplicated()
     ]
     molecules = molecules[molecules["gene"].isin(profiles.index)].astype({"gene": str})
+    molecules["count"] = molecules.get("count", np.ones(len(molecules))).astype(np.uint32)
     corner = molecules[["x", "y"]].min()
     molecules[["x", "y"]] = ((molecules[["x", "y"]] - corner) / pixel).round().astype(int)
     x, y = ((data.cells[["x", "y"]] - corner) / pixel).round().astype(int).to_numpy().T

@@ -117,7 +117,7 @@ def test_a_plain_window_is_a_softmax_of_summed_weights(seed, kind, windows, spar
     found = scorer.confidence(padded_counts(dense, windows.reach + spare), wanted, windows)
 
     def classify(x):
-        odds = CONSTANTS.boldness * 0.2 * x @ scorer.weights[:, :4] + 0.7 * scorer.cascade.log_shares
+        odds = 1.5 * 0.2 * x @ scorer.weights[:, :4] + 0.7 * scorer.cascade.log_shares
         return softmax(odds, axis=1) @ scorer.names
 
     expected = explicit_confidence(classify, discounted(dense), *windows)

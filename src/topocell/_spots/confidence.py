@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from .._jit import kernel
 from .blur import blur, hann
 from .cascade import MOLECULES, SOLID_MOLECULES, SOLID_SPOTS, Cascade, Raster, Step
-from .constants import CONSTANTS
 from .cores import Core
 from .fit import Fit
 from .grid import centre
@@ -19,6 +18,8 @@ from .windows import Windows, window_sums
 
 # How much the neighbours count beside a classifier that we cannot calibrate: all of them together, 20 to 1.
 _OTHERS_CONTEXT = 3.0
+# The fitted weight allows for windows that straddle cells. The rule meets those by trying a smaller window first.
+_PLAIN_BOLDNESS = 1.5
 
 
 class WindowClassifier(Protocol):
@@ -81,7 +82,7 @@ class Scorer(NamedTuple):
     def confidence(self, counts: SpotCounts, wanted: NDArray[np.bool_], windows: Windows) -> NDArray[np.float16]:
         """Classify plain windows, each on its own. `counts` extends by at least their reach."""
         sums = window_sums(centre(self._project(counts), _around(wanted, windows.reach)), windows)
-        step = Step(0, CONSTANTS.boldness * self.cascade.steps[0].genes, 0, 0, self.cascade.steps[0].share)
+        step = self.cascade.steps[0]._replace(genes=_PLAIN_BOLDNESS * self.cascade.steps[0].genes, depth=0)
         rows = (
             (radius, self.cascade.beliefs(step, own, None, (own[:, MOLECULES] > 0).astype(np.float32)))
             for radius, own in zip(windows.radii, map(np.ascontiguousarray, np.moveaxis(sums, 2, 0)), strict=True)

@@ -44,7 +44,7 @@ class Constants(NamedTuple):
     """The ratio of each radius to the one before."""
     boldness: float = 3.0
     """The factor on the molecules' evidence in the beliefs that a step hands on."""
-    rarity: float = 0.012
+    rarity: float = 0.01
     """How far the power of the shares falls with the square of the neighbours' weight."""
 
 

@@ -118,7 +118,12 @@ def test_a_plain_window_is_a_softmax_of_summed_weights(seed, kind, windows, spar
 
     def classify(x):
         odds = 1.5 * 0.2 * x @ scorer.weights[:, :4] + 0.7 * scorer.cascade.log_shares
-        return softmax(odds, axis=1) @ scorer.names
+        return softmax(odds, axis=1) @ [
+            [1, 0, 0],
+            np.array([0.7, 0.3, 0]) ** 4 / (0.7**4 + 0.3**4),
+            [0, 0, 1],
+            [0, 0, 0],
+        ]
 
     expected = explicit_confidence(classify, discounted(dense), *windows)
     np.testing.assert_allclose(found, expected[wanted.ravel()], atol=1e-3)

@@ -20,6 +20,7 @@ from .windows import Windows, window_sums
 _OTHERS_CONTEXT = 3.0
 # The fitted weight allows for windows that straddle cells. The rule meets those by trying a smaller window first.
 _PLAIN_BOLDNESS = 1.5
+_PLAIN_NAMING = 4
 
 
 class WindowClassifier(Protocol):
@@ -87,7 +88,10 @@ class Scorer(NamedTuple):
             (radius, self.cascade.beliefs(step, own, None, (own[:, MOLECULES] > 0).astype(np.float32)))
             for radius, own in zip(windows.radii, map(np.ascontiguousarray, np.moveaxis(sums, 2, 0)), strict=True)
         )
-        return _matrices(rows, self.names, wanted, windows.radii)
+        # With no broader type to fall back on, a component's likeliest name must be able to reach a high threshold.
+        names = self.names**_PLAIN_NAMING
+        names *= self.names.sum(axis=1, keepdims=True) / np.maximum(names.sum(axis=1, keepdims=True), 1e-30)
+        return _matrices(rows, names, wanted, windows.radii)
 
     def _project(self, counts: SpotCounts) -> Raster:
         return _project(

@@ -73,7 +73,7 @@ def as_raster(sdata, column, shape):
     """A column of the spots as a (y, x) raster of numbers, -1 outside the tissue."""
     spots, raster = sdata.tables["topact"], np.full(shape, -1)
     x, y = np.rint(spots.obsm["spatial"]).astype(int).T
-    raster[y, x] = spots.obs[column].cat.codes if column == "topact" else spots.obs[column]
+    raster[y, x] = spots.obs["topact_type_id"].astype(int) - 1 if column == "topact" else spots.obs[column]
     return raster
 
 

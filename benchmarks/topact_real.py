@@ -161,6 +161,9 @@ def controls():
 def ablation():
     """Agreement (balanced) with each part switched off."""
     slides, brain, rows = {title: load() for title, load in LABELLED.items()}, sets.stereoseq_brain(), []
+    whole, corner = slides["Xenium pancreas"], "x >= 3900 and y >= 1400"
+    part = whole._replace(sdata=as_slide(molecules_of(whole).query(corner)), cells=whole.cells.query(corner))
+    slides = {"Xenium pancreas": whole, "A corner of it": part} | slides
     users = [
         module
         for name, module in sys.modules.items()

@@ -117,8 +117,7 @@ def test_stereoseq_goes_from_the_file_into_scanpy_and_squidpy(data_dir, brain, t
 
     sq.gr.spatial_neighbors_radius(table, radius=1.5)
     sq.gr.nhood_enrichment(table, "topact", n_perms=5, show_progress_bar=False)
-    present = table.obs["topact"].value_counts(sort=False).to_numpy() > 100
-    assert present.sum() > 3 and (np.diag(table.uns["topact_nhood_enrichment"]["zscore"])[present] > 0).all()
+    assert (np.diag(table.uns["topact_nhood_enrichment"]["zscore"]) > 0).all()
     plot = sc.pl.dotplot(table, ["Plp1", "Gad1"], "topact", return_fig=True)
     assert plot.dot_color_df["Plp1"].idxmax() == "oligodendrocytes"
 

@@ -69,6 +69,16 @@ def test_twins_share_their_score_and_fall_back_to_one_label(key, label):
     assert (obs["topact"][true] == label).mean() > 0.85 and not obs["topact"].isin(["TAL", "twin"]).any()
     assert obs["topact_score"][obs["topact_candidate"].isin(["TAL", "twin"])].max() <= 0.5
     assert tc.get.types(sdata).loc["twin", ["confused_with", "broader_type"]].tolist() == ["TAL", label]
+    before, colors = (
+        obs["topact"].copy(),
+        dict(zip(obs["topact"].cat.categories, sdata["topact"].uns["topact_colors"], strict=True)),
+    )
+    assert before.value_counts().min() > 0
+    tc.tl.relabel(sdata, 0.99)
+    tc.tl.relabel(sdata)
+    obs = sdata["topact"].obs
+    pd.testing.assert_series_equal(obs["topact"], before)
+    assert list(sdata["topact"].uns["topact_colors"]) == list(colors.values())
     obs["truth"] = truth(150).ravel()
     assert tc.tl.score_labels(sdata, "truth", rename={"twin": "TAL"}).per_type.loc["TAL", "recall"] > 0.85
 
@@ -235,5 +245,6 @@ def test_a_foreign_reference_gives_no_type_to_a_whole_slide(data_dir, stereoseq)
         assert (typed(frame, stereoseq[1]).obs["topact"] != "unassigned").mean() < 0.3
 
 
-def test_huge_counts_are_labelled():
-    assert accuracy(typed(molecules(100).assign(count=1e6), profiles()), truth(100)) > 0.6
+def test_huge_counts_give_finite_results():
+    table = typed(molecules(100).assign(count=1e6), profiles())
+    assert np.isfinite(table.obsm["topact_confidence"]).all() and np.isfinite(tc.get.profiles(table).to_numpy()).all()

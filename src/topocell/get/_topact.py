@@ -10,6 +10,7 @@ from .._data.columns import as_labels
 from .._data.frames import shapes_in_units
 from .._data.records import SPATIAL, tables_of
 from .._data.spots import keys as names
+from .._data.spots.fields import list_present
 from .._data.spots.finding import homes, open_result, sections_in
 from .._data.spots.result import Result
 
@@ -66,6 +67,8 @@ def spots(
         }:
             table.obs[column] = present.set_categories([*labels, names.UNASSIGNED])
     table.uns[result.keys.colors] = np.array(result.colors, object)
+    if region is None and len(table.obs[result.keys.label].astype("category").cat.categories) == len(result.colors):
+        list_present(table.obs, table.uns, result.keys, result.record)
     return table
 
 

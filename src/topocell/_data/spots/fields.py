@@ -11,8 +11,8 @@ from ..._checks import check_key, examples
 from ..._colors import UNASSIGNED
 from ..._spots.labelling import Labels
 from ..columns import as_labels, numbers_among
-from ..records import OutOfDateError
-from .keys import Keys
+from ..records import OutOfDateError, Record
+from .keys import CELL_TYPES, LABELS, Keys
 
 DETAILS = Labels._fields[1:]
 """The channels of a store's image of details. The candidate is 1 + its number, and 0 outside the tissue."""
@@ -25,6 +25,18 @@ def label_columns(keys: Keys, names: Sequence[str], labels: Labels) -> dict[str,
     for column in (keys.label, keys.candidate):
         columns[column] = pd.Categorical.from_codes(columns[column], dtype=dtype, validate=False)
     return columns | {keys.unknown: labels.unknown > 0, keys.number: raster_values(labels.label, len(names))}
+
+
+def list_present(obs: Any, uns: Any, keys: Keys, record: Record) -> None:
+    """Beside broader types, keep only the labels that occur and their colours.
+
+    Their members may never be a label, and scanpy's plots fail on an empty category.
+    """
+    if len(record[LABELS]) > len(record[CELL_TYPES]):
+        labels = pd.Categorical(obs[keys.label])
+        present = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.categories)) > 0
+        obs[keys.label] = labels.set_categories(labels.categories[present])
+        uns[keys.colors] = np.asarray(uns[keys.colors])[present]
 
 
 def candidates_in(obs: pd.DataFrame, keys: Keys, names: Sequence[str]) -> pd.Categorical:

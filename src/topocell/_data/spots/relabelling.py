@@ -16,7 +16,7 @@ from ..objects import install
 from ..records import FORMAT_VERSION, PARAMS, VERSION, Record, tables_of
 from . import keys as names
 from .elements import keep_own_type_entries, labels_element, lazy_raster, types_table
-from .fields import DETAILS, detail_channels, from_details, label_columns, labels_in, raster_values
+from .fields import DETAILS, detail_channels, from_details, label_columns, labels_in, list_present, raster_values
 from .finding import homes, open_result
 from .keys import Keys
 from .record import read_record
@@ -57,6 +57,7 @@ def _of_table(data: Any, keys: Keys, table_key: str | None, record: Record, deci
     obs = label_columns(keys, result.given, labels)
     obs[keys.label] = pd.Categorical.from_codes(numbers, [*naming.names, names.UNASSIGNED], validate=False)
     changes: dict[str, Any] = {"obs": obs, "uns": {keys.colors: np.array(result.colors, object)}}
+    list_present(obs, changes["uns"], keys, record)
 
     if keys.raster in getattr(data, "labels", {}):
         drawn: Any = open_result(data, keys.label, beside=keys.suffix)

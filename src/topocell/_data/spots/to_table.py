@@ -24,7 +24,7 @@ from ..objects import install, link
 from ..records import PARAMS, SPATIAL, Record, digest
 from . import keys as names
 from .elements import labels_element, lazy_raster, replace_result, result_uns, types_table
-from .fields import label_columns, raster_values
+from .fields import label_columns, list_present, raster_values
 from .planning import Job
 from .record import Run
 
@@ -121,6 +121,7 @@ def add_spots(
     obs = pd.DataFrame(label_columns(keys, run.labels, rows.labels) | {names.SPOT_ID: ids}, index=index, copy=False)
     table = AnnData(matrix, obs, run.var, result_uns(keys, record, run.labels))
     table.obsm[SPATIAL], table.obsm[keys.confidence] = centres, rows.confidence
+    list_present(table.obs, table.uns, keys, record)
     link(table, keys.spots, names.SPOT_ID)
     return replace_result(sdata, keys, elements | {keys.table: table, keys.types: _types(run, record, rows)}, copy=copy)
 
@@ -147,6 +148,7 @@ def _label_bins(data: Any, run: Run, jobs: list[Job], tile_size: int | None, cop
         "obsm": {keys.confidence: rows.confidence} | ({} if source.centres is None else {SPATIAL: source.centres}),
         "uns": result_uns(keys, record, run.labels),
     }
+    list_present(changes["obs"], changes["uns"], keys, record)
     if isinstance(data, AnnData):
         return install(data, copy=copy, **changes)
     # Sections that overlap have no common raster.

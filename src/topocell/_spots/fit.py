@@ -122,7 +122,7 @@ def _patternless(
     one = np.ones(1, np.float32)
     model = Mixture(np.ones((len(sample.genes), 1), np.float32), one, prior.frequencies, 1, 1)
     cascade = Cascade(tuple(Step(radius, 0, 0, 0, 0) for radius in radii[::-1]), 0, 0 * one, one)
-    support = support._replace(by_component=0 * one, named=names.any(axis=1))
+    support = support._replace(by_component=0 * one, named=np.count_nonzero(names, axis=1) > 0)
     return Fit(sample.genes, model, names, ties, np.zeros(1, np.int8), [], side, cascade, support, names)
 
 

@@ -28,7 +28,7 @@ DIFFUSIONS = range(8)
 PUBLISHED = {"spot_size": 1, "radii": range(3, 10), "neighborhood": "square", "threshold": 0.5}
 # Each method's title, and its numbers of tissues without and with diffusion.
 METHODS = {
-    "default": ("Default", 100, 5),
+    "default": ("Default", 20, 5),
     "unrefined": ("`refine=False`", 20, 5),
     "svm": ("Published SVM", 3, 2),
     "sainsc": ("Sainsc", 5, 2),

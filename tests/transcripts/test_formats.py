@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from spatialdata import transform
+from spatialdata import read_zarr, transform
 from vendor_folders import write_gef
 
 import topocell as tc
@@ -44,7 +44,7 @@ def global_xy(sdata):
 def test_gem(read, header, count, pack):
     text = f"{header}geneID\tx\ty\t{count}\tExonCount\tCellID\nActb\t3\t4\t5\t2\t9\nNA\t0\t1\t1\t1\t0\n"
     sdata = read(pack(text.encode()))
-    assert rows(sdata) == [(3, 4, "Actb", 5), (0, 1, "NA", 1)]
+    assert rows(sdata) == [(3, 4, "Actb", 5, 9), (0, 1, "NA", 1, 0)]
     assert global_xy(sdata) == ([[103, -3], [100, -6]] if header else [[3, 4], [0, 1]])
     expected = {"platform": "Stereo-seq", "unit": "spot", "microns_per_unit": 0.5, "n_rows": 2, "n_molecules": 6}
     assert expected.items() <= record(sdata).items()
@@ -111,6 +111,33 @@ def test_xenium(read, spell, as_text):
     assert record(sdata)["dropped"] == {"other_section": 0, "no_gene": 1, "control": 4, "low_quality": 1}
     assert len(rows(read(content, min_quality=None))) == 3
     assert len(rows(read(content, min_quality=0, drop_controls=False))) == 7
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize(
+    ("axes", "cells"),
+    [
+        (["x_location", "y_location"], {"cell_id": ["aabb-1", "x", "UNASSIGNED"], "overlaps_nucleus": [1, 1, 0]}),
+        (["global_x", "global_y"], {"cell_id": [2**62 + 1, 5, -1]}),
+        (
+            ["x_global_px", "y_global_px"],
+            {"fov": [1, 1, 2], "cell_ID": [3, 3, 0], "cell": ["c_1_3", "x", "c_2_0"], "CellComp": ["Nuclear", "", "0"]},
+        ),
+        (["x", "y"], {"cell": ["1.10", "x", "1.1"]}),
+    ],
+)
+def test_the_columns_of_cells_keep_their_names_and_values(read, tmp_path, axes, cells, as_text):
+    table = pd.DataFrame(dict.fromkeys(axes, 1.0) | {"gene": ["A", "Blank-1", "B"]} | cells)
+    content = table.to_csv() if as_text else table
+    read(content).write(tmp_path / "saved.zarr")
+    found = read_zarr(tmp_path / "saved.zarr")["transcripts"].compute()
+    assert found.iloc[:, 4:].to_dict("list") == {name: values[::2] for name, values in cells.items()}
+    assert list(read(content, columns={"cells": None})["transcripts"].columns) == ["x", "y", "gene", "count"]
+
+
+def test_a_column_of_cells_with_another_name_and_gaps(read):
+    table = pd.DataFrame({"x": 1, "y": 1, "gene": ["A", "B"], "mask": pd.array([7, None], "Int32")})
+    assert rows(read(table, columns={"cells": "mask"})) == [(1, 1, "A", 1, 7), (1, 1, "B", 1, -1)]
 
 
 def test_the_drops_are_logged(read, caplog):

@@ -65,6 +65,11 @@ OTHER_NAMES = {
 }
 
 
+# The vendors' columns that put a molecule in a cell or a nucleus. `cell_id` is also cell_ID and CellID.
+CELL_ID, IN_NUCLEUS = "cell_id", "overlaps_nucleus"
+CELL_COLUMNS = (CELL_ID, "cell", "nucleus_id", "nucleus", IN_NUCLEUS, "CellComp")
+
+
 def matching(names: Sequence[str], spelling: str) -> list[str]:
     """Return the names that equal a spelling but for letter case and the marks between words."""
 

@@ -71,8 +71,8 @@ def read_transcripts(
     section
         Read one tissue section: a value of the section column, or ``{column: value}`` if there are several.
     columns
-        The file's names for any of ``"x"``, ``"y"``, ``"gene"``, ``"count"``, ``"qv"``, ``"is_gene"`` and
-        ``"section"``, where they are not recognised. A name of `None` ignores that column.
+        The file's names for any of ``"x"``, ``"y"``, ``"gene"``, ``"count"``, ``"qv"``, ``"is_gene"``,
+        ``"section"`` and ``"cells"``, where they are not recognised. A name of `None` ignores them.
     microns_per_unit
         The length of one unit of x and y, in place of the platform's.
     decimal
@@ -91,7 +91,8 @@ def read_transcripts(
 
     ``points["transcripts"]``
         A dask table of ``x`` and ``y`` (float64, in the file's units), ``gene`` (categorical, the feature key),
-        ``count`` and any section columns. Offsets and bin size are its transformation to ``"global"``.
+        ``count``, any section columns, and the file's columns of cells and nuclei under their own names. Offsets and
+        bin size are its transformation to ``"global"``.
     ``attrs["topocell"]["transcripts"]``
         ``kind``, ``format_version``, ``platform``, ``unit``, ``microns_per_unit``, ``scale``, ``source``,
         ``params``, ``scanned``, ``n_rows``, ``n_molecules``, ``n_genes``, ``sections`` and ``dropped`` (molecules, by

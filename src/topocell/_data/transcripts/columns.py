@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..._checks import check_choice, examples
-from ..platforms import GEM_COUNTS, OTHER_NAMES, PLATFORMS, STEREO_SEQ, Platform, column_for, matching
+from ..platforms import CELL_COLUMNS, GEM_COUNTS, OTHER_NAMES, PLATFORMS, STEREO_SEQ, Platform, column_for, matching
 from ..sections import section_columns
-from .keys import GENE, X, Y
+from .keys import COUNT, GENE, X, Y
 
-SECTION = "section"
+SECTION, CELLS = "section", "cells"
 Choices = Mapping[str, str | None]
 
 
@@ -17,11 +17,11 @@ def is_header(names: Sequence[str], chosen: Choices) -> bool:
     return _platform(names, chosen) is not None
 
 
-def find_columns(path: Path, names: Sequence[str], chosen: Choices) -> tuple[Platform, dict[str, str]]:
-    """Return the platform and the file's column for each role that it fills; `chosen` has the last word."""
+def find_columns(path: Path, names: Sequence[str], chosen: Choices) -> tuple[Platform, dict[str, str], list[str]]:
+    """Return the platform, the file's column for each role, and the columns of cells; `chosen` has the last word."""
     listed = examples(map(repr, filter(None, names)), 30)
     for role, name in chosen.items():
-        check_choice("Each key of columns", role, (X, Y, *OTHER_NAMES, SECTION))
+        check_choice("Each key of columns", role, (X, Y, *OTHER_NAMES, SECTION, CELLS))
         if name is not None and name not in names:
             raise ValueError(f"columns names {name!r}, which is not in {path}. Its columns are {listed}.")
     platform = _platform(names, chosen) or PLATFORMS[-1]
@@ -29,7 +29,7 @@ def find_columns(path: Path, names: Sequence[str], chosen: Choices) -> tuple[Pla
     candidates |= {role: column_for(role, names) for role in OTHER_NAMES}
     if SECTION not in chosen:
         candidates |= {name.lower(): matching(names, name) for name in section_columns(names)}
-    found = {role: name for role, name in chosen.items() if name is not None}
+    found = {role: name for role, name in chosen.items() if name is not None and role != CELLS}
     for role, matches in candidates.items():
         if role not in chosen and len(matches) > 1:
             raise ValueError(f"{path} has several columns for {role}: {matches}. Rename one, or choose with columns=.")
@@ -40,7 +40,11 @@ def find_columns(path: Path, names: Sequence[str], chosen: Choices) -> tuple[Pla
         raise ValueError(f"{path} has no column for {' or '.join(missing)} among {listed}. Pass columns={hint}.")
     if len(set(found.values())) < len(found):
         raise ValueError(f"One column of {path} would have two meanings: {found}. Name the others in columns= too.")
-    return platform, found
+    # CosMx numbers its cells anew in each field of view.
+    spellings = (*CELL_COLUMNS, "fov") if platform.name == "CosMx" else CELL_COLUMNS
+    cells = [name for name in names if any(matching([name], spelling) for spelling in spellings)]
+    cells = cells if CELLS not in chosen else list(filter(None, [chosen[CELLS]]))
+    return platform, found, [name for name in dict.fromkeys(cells) if name not in (*found, *found.values(), COUNT)]
 
 
 def _platform(names: Sequence[str], chosen: Choices) -> Platform | None:

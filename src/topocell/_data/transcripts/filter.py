@@ -37,9 +37,9 @@ class Filter:
     section: Mapping[str, str]
 
     def apply(self, table: pa.Table, tally: Tally) -> pa.Table:
-        """Return the kept rows as x, y, gene, count and the section columns, and add them to a tally."""
+        """Return the kept rows as x, y, gene, count, sections and cells, and add them to a tally."""
         table = self._without_empty_rows(table)
-        texts = {role: _Text(table[role]) for role in table.column_names if role not in VALUE_TYPES}
+        texts = {role: _Text(table[role]) for role in self.source.columns if role not in VALUE_TYPES}
         genes = texts[GENE]
         numbers = {axis: self._numbers(table, axis) for axis in (X, Y)}
         counts = self._numbers(table, COUNT) if COUNT in table.column_names else np.ones(len(table), np.int8)
@@ -69,6 +69,8 @@ class Filter:
             _note(tally.names, role, columns[role])
             if role != GENE:
                 _note(tally.sections, role, text.select(slice(None)))
+        for name in self.source.cells:
+            columns[name] = table[name] if isinstance(kept, slice) else table[name].filter(keep)
         return pa.table(columns)
 
     def _without_empty_rows(self, table: pa.Table) -> pa.Table:

@@ -21,8 +21,10 @@ class ParquetSource(Source):
     def __init__(self, path: Path, chosen: Choices) -> None:
         super().__init__(path)
         with self._open() as file:
-            self.platform, self.columns = find_columns(path, file.schema_arrow.names, chosen)
+            self.platform, self.columns, cells = find_columns(path, file.schema_arrow.names, chosen)
+            self.cells = {name: _cell_type(file.schema_arrow.field(name).type) for name in cells}
             sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+        self._names = self.columns | {name: name for name in self.cells}
         self.n_rows = sum(sizes)
         if not self.n_rows:
             raise ValueError(f"{path} has no rows.")
@@ -34,10 +36,10 @@ class ParquetSource(Source):
 
     def sample(self) -> pa.Table:
         with self._open() as file:
-            return self.parse(next(file.iter_batches(4096, columns=list(self.columns.values()))))
+            return self.parse(next(file.iter_batches(4096, columns=list(self._names.values()))))
 
     def blocks(self, partitions: range) -> Iterator[tuple[int, pa.RecordBatch]]:
-        names, start = list(self.columns.values()), 0
+        names, start = list(self._names.values()), 0
         with self._open() as file:
             for partition in partitions if self.seekable else [None]:
                 groups = None if partition is None else self._groups[partition]
@@ -46,15 +48,15 @@ class ParquetSource(Source):
                     start += len(batch)
 
     def parse(self, block: pa.RecordBatch) -> pa.Table:
-        return pa.table({role: self._convert(role, block[name]) for role, name in self.columns.items()})
+        return pa.table({role: self._convert(role, block[name]) for role, name in self._names.items()})
 
     def _convert(self, role: str, values: pa.Array) -> pa.Array:
         try:
-            if role in VALUE_TYPES:
-                return values.cast(VALUE_TYPES[role])
+            if kind := self.cells.get(role, VALUE_TYPES.get(role)):
+                return values.cast(kind)
             return values.cast(pa.string()).fill_null("").dictionary_encode()
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise ValueError(f"{self.path} cannot be read: column {self.columns[role]!r}: {error}.") from None
+            raise ValueError(f"{self.path} cannot be read: column {self._names[role]!r}: {error}.") from None
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -64,3 +66,8 @@ class ParquetSource(Source):
                 yield file
         except (pa.ArrowInvalid, OSError) as error:
             raise ValueError(f"{self.path} is a truncated or damaged parquet file ({error}).") from error
+
+
+def _cell_type(stored: pa.DataType) -> pa.DataType:
+    stored = stored.value_type if pa.types.is_dictionary(stored) else stored
+    return stored if pa.types.is_primitive(stored) else pa.string()

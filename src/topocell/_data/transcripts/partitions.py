@@ -146,7 +146,9 @@ class Partitions:
         columns = {
             role: table[role].to_numpy().astype(kind) if (kind := types.get(role)) else self._categorical(table, role)
             for role in dict.fromkeys([*types, *table.column_names])
+            if role not in self._source.cells
         }
+        columns |= {name: _cell_column(table[name]) for name in self._source.cells}
         return pd.DataFrame(columns, index=pd.RangeIndex(start, start + len(table)), copy=False)
 
     def _categorical(self, table: pa.Table, role: str) -> pd.Categorical:
@@ -155,6 +157,16 @@ class Partitions:
         codes = pc.index_in(array.dictionary, pa.array(dtype.categories, pa.string())).fill_null(-1).to_numpy()
         by_name = pd.Categorical.from_codes(codes, dtype=dtype)
         return pd.Categorical.from_codes(by_name.codes.take(array.indices.to_numpy()), dtype=dtype, validate=False)
+
+
+def _cell_column(values: pa.ChunkedArray) -> Any:
+    """Return one dtype for every partition, whether or not it has gaps."""
+    if pa.types.is_string(values.type):
+        return pd.arrays.ArrowStringArray(values)
+    if pa.types.is_floating(values.type):
+        return values.to_numpy()
+    # The vendors write -1 or 0 for no cell.
+    return values.fill_null(pa.scalar(-pa.types.is_signed_integer(values.type)).cast(values.type)).to_numpy()
 
 
 def _sorted_categories(names: pa.Array) -> pd.CategoricalDtype:

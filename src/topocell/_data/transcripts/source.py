@@ -33,6 +33,7 @@ class Source(ABC):
 
     platform: Platform
     columns: dict[str, str]  # the file's name for each role
+    cells: dict[str, pa.DataType]  # columns that are passed on under their own names
     n_rows: int
     n_partitions: int
     seekable = True  # whether a partition can be read without those before it
@@ -47,7 +48,7 @@ class Source(ABC):
 
     @abstractmethod
     def parse(self, block: Any) -> pa.Table:
-        """Turn a block into a table with a column for each role, text being dictionary-encoded."""
+        """Turn a block into a table with a column for each role, text being dictionary-encoded, and the cells."""
 
     @abstractmethod
     def sample(self) -> pa.Table:

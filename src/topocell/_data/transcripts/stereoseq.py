@@ -64,7 +64,7 @@ class GefSource(Source):
             self._attributes = {**file.attrs, **expression.attrs}
             fields = [*expression.dtype.names, *(name for name in genes.dtype.names if genes.dtype[name].kind in "SO")]
             self.n_rows = len(expression)
-        self.platform, self.columns = STEREO_SEQ, find_columns(path, fields, chosen)[1]
+        self.platform, self.columns, self.cells = STEREO_SEQ, find_columns(path, fields, chosen)[1], {}
         self.n_partitions = count_partitions(self.n_rows)
         genes = genes[genes["count"] > 0]
         genes = genes[np.argsort(genes["offset"], kind="stable")]

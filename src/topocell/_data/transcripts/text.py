@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from isal import igzip
 
 from ..._log import logger
-from ..platforms import STEREO_SEQ, matching
+from ..platforms import CELL_ID, IN_NUCLEUS, STEREO_SEQ, matching
 from ..text_table import find_layout, open_bytes, parse_rows
 from .columns import Choices, find_columns, is_header
 from .keys import COUNT, GENE, X, Y
@@ -29,7 +29,8 @@ class TextSource(Source):
     def __init__(self, path: Path, chosen: Choices, decimal: str | None) -> None:
         super().__init__(path)
         self.layout = find_layout(path, decimal=decimal, is_header=partial(is_header, chosen=chosen))
-        self.platform, self.columns = find_columns(path, self.layout.columns, chosen)
+        self.platform, self.columns, cells = find_columns(path, self.layout.columns, chosen)
+        self.cells = {name: self._cell_type(name) for name in cells}
         self.seekable = not self.layout.gzip
         self._size = self.stamp[0]
         with open_bytes(path) as (stream, _):
@@ -67,7 +68,7 @@ class TextSource(Source):
                     start = end
 
     def parse(self, block: bytes) -> pa.Table:
-        types = {role: VALUE_TYPES.get(role, pa.string()) for role in self.columns}
+        types = {role: VALUE_TYPES.get(role, pa.string()) for role in self.columns} | self.cells
         table = None
         if self.platform == STEREO_SEQ:
             with suppress(ValueError):  # a GEM holds small integers, which parse faster
@@ -80,12 +81,17 @@ class TextSource(Source):
             by_id = parse_rows(self.layout, block, {self.layout.columns.index(ids[0]): pa.string()})[0]
             genes = pc.if_else(pc.equal(table[GENE], ""), by_id, table[GENE])
             table = table.drop_columns(GENE).append_column(GENE, genes).select(list(types))
-        return pa.table(
-            {role: table[role] if role in VALUE_TYPES else table[role].dictionary_encode() for role in types}
-        )
+        texts = self.columns.keys() - VALUE_TYPES
+        return pa.table({role: table[role].dictionary_encode() if role in texts else table[role] for role in types})
+
+    def _cell_type(self, name: str) -> pa.DataType:
+        if matching([name], IN_NUCLEUS):
+            return pa.bool_()
+        numbered = self.platform.name in ("MERSCOPE", "CosMx", STEREO_SEQ.name)
+        return pa.int64() if numbered and (matching([name], CELL_ID) or matching([name], "fov")) else pa.string()
 
     def _parse(self, block: bytes, types: dict[str, pa.DataType]) -> pa.Table:
-        by_position = {self.layout.columns.index(self.columns[role]): kind for role, kind in types.items()}
+        by_position = {self.layout.columns.index(self.columns.get(role, role)): kind for role, kind in types.items()}
         return parse_rows(self.layout, block, by_position).rename_columns(list(types))
 
     def _rest_of_line(self, stream: Any) -> bytes:

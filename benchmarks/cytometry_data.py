@@ -40,7 +40,8 @@ def mouse():
 
 def mouse_arcsinh():
     """The same cells from the untransformed file, through our own preprocessing."""
-    adata = tc.io.read_cytometry(_path("flow-mouse/not_preprocessed.fcs"))
+    file = _path("flow-mouse/not_preprocessed.fcs")
+    adata = tc.io.read_cytometry(file, markers=flowio.FlowData(file).pnn_labels[7:])
     tc.pp.compensate(adata)
     tc.pp.arcsinh(adata)
     return adata.X, mouse()[1]

@@ -70,27 +70,40 @@ def slow_xshift(values, k):
         labels[labels == min(pairs)[2]] = min(pairs)[1]
 
 
-def write_fcs(path, columns, *, markers=(), version="3.1", dtype="<f4", keywords=(), end_error=0, next_data=False):
-    """Write, or with a file that exists append, one data set. `columns` maps channels to stored values."""
+def write_fcs(
+    path,
+    columns,
+    *,
+    markers=(),
+    version="3.1",
+    dtype="<f4",
+    keywords=(),
+    end_error=0,
+    next_data=False,
+    data=None,
+    ending="|",
+):
+    """Write, or with a file that exists append, one data set of `columns`. `data` replaces their bytes."""
     pairs = list(columns.items()) if isinstance(columns, dict) else columns
-    data = np.column_stack([values for _, values in pairs]).astype(dtype)
-    start, stop = 4096, 4096 + data.nbytes - 1 + end_error
+    values = np.column_stack([values for _, values in pairs]).astype(dtype)
+    data = data or values.tobytes()
+    start, stop = 4096, 4096 + len(data) - 1 + end_error
     text = {
         "$BYTEORD": "4,3,2,1" if dtype[0] == ">" else "1,2,3,4",
-        "$DATATYPE": "I" if data.dtype.kind == "u" else "FD"[data.itemsize == 8],
+        "$DATATYPE": "I" if values.dtype.kind == "u" else "FD"[values.itemsize == 8],
         "$MODE": "L",
-        "$NEXTDATA": start + data.nbytes if next_data else 0,
+        "$NEXTDATA": start + len(data) if next_data else 0,
         "$PAR": len(pairs),
-        "$TOT": len(data),
+        "$TOT": len(values),
     }
     if version != "2.0":
         text |= {"$BEGINDATA": start, "$ENDDATA": stop}
     for number, (channel, _) in enumerate(pairs, 1):
-        text |= {f"$P{number}N": channel, f"$P{number}B": 8 * data.itemsize, f"$P{number}E": "0,0"}
-        text[f"$P{number}R"] = 256 if data.itemsize == 1 else 1024
+        text |= {f"$P{number}N": channel, f"$P{number}B": 8 * values.itemsize, f"$P{number}E": "0,0"}
+        text[f"$P{number}R"] = 256 if values.itemsize == 1 else 1024
     text |= {f"$P{number}S": marker for number, marker in enumerate(markers, 1) if marker} | dict(keywords)
-    segment = ("|" + "".join(f"{name}|{value}|" for name, value in text.items() if value is not None)).encode()
+    segment = ("".join(f"|{name}|{value}" for name, value in text.items() if value is not None) + ending).encode()
     header = f"FCS{version}    " + "".join(f"{offset:8}" for offset in (58, 57 + len(segment), start, stop, 0, 0))
     with path.open("ab") as file:
-        file.write((header.encode() + segment).ljust(start) + data.tobytes())
+        file.write((header.encode() + segment).ljust(start) + data)
     return path

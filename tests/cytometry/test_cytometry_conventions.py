@@ -45,7 +45,7 @@ def analyse(adata, n_jobs):
 
 def awkward_names():
     adata = blobs((90, 60, 30))
-    adata.var_names = ["$\\bad{$", *adata.var_names[1:-1], "l/d"]
+    adata.var_names = ["$\\bad{$", *adata.var_names[1:-1], "NK1/1"]
     adata.obs["gate"] = adata.obs["gate"].cat.rename_categories({"type 0": "_a/b $\\bad{$"})
     return adata
 

@@ -17,11 +17,11 @@ def stained(path, spill=0.2, names=("A", "B", "C"), order=(0, 1, 2), listed=None
     """A spills into B and B into A; the matrix lists B first and leaves C out."""
     seen = TRUE @ [[1, spill, 0], [0.1, 1, 0], [0, 0, 1]]
     keywords = {"$SPILLOVER": f"2,{listed or f'{names[1]},{names[0]}'},1,0.1,{spill},1"}
-    markers = [["CD3", "l/d", "CD8"][j] for j in order]
+    markers = [["CD3", "NK1/1", "CD8"][j] for j in order]
     return write_fcs(path, {names[j]: seen[:, j] for j in order}, markers=markers, keywords=keywords)
 
 
-@pytest.mark.parametrize("listed", [None, "2,1", "l/d,CD3"])
+@pytest.mark.parametrize("listed", [None, "2,1", "NK1/1,CD3"])
 def test_compensation_matches_names_and_runs_once(tmp_path, listed):
     adata = tc.io.read_cytometry(stained(tmp_path / "a.fcs", listed=listed))
     tc.pp.compensate(adata)
@@ -37,7 +37,9 @@ def test_each_sample_has_its_own_matrix_channels_and_state(tmp_path):
         stained(tmp_path / "a.fcs"),
         stained(tmp_path / "b.fcs", spill=0.5, names=("B", "X", "A"), order=(2, 0, 1)),
         write_fcs(
-            tmp_path / "c.fcs", dict(zip(["Comp-A", "Comp-B", "C"], TRUE.T, strict=True)), markers=["CD3", "l/d", "CD8"]
+            tmp_path / "c.fcs",
+            dict(zip(["Comp-A", "Comp-B", "C"], TRUE.T, strict=True)),
+            markers=["CD3", "NK1/1", "CD8"],
         ),
     ]
     adata = tc.io.read_cytometry(files)
@@ -82,8 +84,8 @@ def test_a_given_matrix_may_be_in_percent_and_any_order():
 
 
 def test_objects_of_readfcs_and_pytometry():
-    var = pd.DataFrame({"channel": ["FSC-A", "A", "B"]}, index=["FSC-A", "CD3", "l/d"])
-    spill = pd.DataFrame([[1, 0.2], [0, 1]], index=["CD3", "l_d"], columns=["CD3", "l_d"])
+    var = pd.DataFrame({"channel": ["FSC-A", "A", "B"]}, index=["FSC-A", "CD3", "NK1/1"])
+    spill = pd.DataFrame([[1, 0.2], [0, 1]], index=["CD3", "NK1_1"], columns=["CD3", "NK1_1"])
     adata = anndata.AnnData(np.array([[9e4, 150, 30]]), var=var, uns={"meta": {"spill": spill}})
     done = tc.pp.compensate(adata, copy=True)
     assert_allclose(tc.pp.arcsinh(done, cofactor=150, copy=True).X, [[9e4, np.arcsinh(1), 0]], atol=1e-12)
@@ -152,6 +154,7 @@ def test_transformed_files_are_recognised(data_dir, name, step):
 
 
 def test_compensation_gives_the_order_of_flowcores_values(data_dir):
-    adata = tc.pp.compensate(tc.io.read_cytometry(data_dir / "flow-mouse/not_preprocessed.fcs"), copy=True)
+    file = data_dir / "flow-mouse/not_preprocessed.fcs"
+    adata = tc.pp.compensate(tc.io.read_cytometry(file, markers=flowio.FlowData(file).pnn_labels[7:]), copy=True)
     transformed = flowio.FlowData(data_dir / "flow-mouse/ff.fcs").as_array()[:, 7:]
     assert all(stats.spearmanr(a, b).statistic > 0.99999 for a, b in zip(adata.X.T, transformed.T, strict=True))

@@ -3,10 +3,18 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+import topocell as tc
 from topocell._data.platforms import is_control
 from topocell._data.sections import SECTION_COLUMNS
-from topocell._data.text_table import read_text_table
+from topocell._data.text_table import TextFormat, read_sheet, read_table
+
+
+def read_text_table(path, **options):
+    return read_table(path, TextFormat(**options))
+
 
 CLEAN = "CD3,CD 4,label\n1.5,2,T cell\n-0.25,4,B\n300.0,6,NA\n"
 SAVED_AS = {
@@ -97,3 +105,67 @@ def test_controls_are_matched_at_the_start_only():
     assert is_control(controls + genes).tolist() == [True] * len(controls) + [False] * len(genes)
     assert is_control([]).dtype == bool
     assert "fov" not in SECTION_COLUMNS
+
+
+def test_the_separator_and_the_header_can_be_given(tmp_path):
+    (file := tmp_path / "t.txt").write_text("a:b:c\nu:v:w\n1:2:3\n")
+    with pytest.raises(ValueError, match="sep="):
+        read_text_table(file)
+    with pytest.raises(ValueError, match="header=1"):
+        read_text_table(file, sep=":")
+    assert read_text_table(file, sep=":", header=1).to_dict("list") == {"u": [1], "v": [2], "w": [3]}
+    file.write_text("530\t610\n1\t2\n")
+    assert read_text_table(file, sep="tab", header=0).to_dict("list") == {"530": [1], "610": [2]}
+    for name, value in (("sep", "::"), ("header", 2), ("header", -1)):
+        with pytest.raises(ValueError, match=name):
+            read_text_table(file, **{name: value})
+
+
+@pytest.mark.parametrize("names", ["gene,0,1,2", ",10,2,7", "Name,1,2,3"])
+def test_columns_named_by_cluster_number(tmp_path, names):
+    (file := tmp_path / "t.csv").write_text(f"{names}\nActb,5,0,1.5\nGad1,1,2,3\n")
+    table = read_text_table(file)
+    assert (len(table), list(table.columns[-3:])) == (2, names.split(",")[1:])
+
+
+def test_identifiers_stay_as_they_were_written(tmp_path):
+    (file := tmp_path / "t.csv").write_text("x,sample,Patient ID,batch\n1.10,1.1,007,1\n2,1.10,7,2\n")
+    expected = {"x": [1.1, 2], "sample": ["1.1", "1.10"], "Patient ID": ["007", "7"], "batch": [1, 2]}
+    assert read_text_table(file).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("text", ["a,b\nNA,1.10\nc d,\n", '\ufeff"a";"b"\r\n;\r\nNA;1.10\r\n"c d"\r\n'])
+def test_a_sheet_is_text(tmp_path, text):
+    (file := tmp_path / "t.csv").write_bytes(text.encode())
+    assert read_sheet(file).to_dict("list") == {"a": ["NA", "c d"], "b": ["1.10", ""]}
+
+
+PIECES = st.sampled_from([*'\n\n\n,,,;\t |"#.-\r\0µ²', "1", "2.5", "1e999", "9" * 30, "x", "y", "gene", "NA", "sample"])
+
+
+@settings(max_examples=300)
+@given(
+    start=st.sampled_from(["", "x,y,gene\n", "x,y,gene\n1,2,A\n", "geneID\tx\ty\tMIDCount\n"]), rest=st.lists(PIECES)
+)
+def test_any_text_gives_values_or_a_value_error(tmp_path, start, rest):
+    (file := tmp_path / "t.csv").write_bytes((start + "".join(rest)).encode())
+    for read in (read_sheet, lambda file: tc.io.read_cytometry(file).X, molecules_in):
+        try:
+            assert len(read(file))
+        except ValueError as error:
+            assert "t.csv" in str(error)
+
+
+def molecules_in(file):
+    return tc.io.read_transcripts(file)["transcripts"].compute()
+
+
+@given(
+    values=st.lists(st.tuples(*[st.floats(-1e9, 1e9)] * 2, st.sampled_from(["A", "NA", "1.10", "a b"])), min_size=1),
+    sep=st.sampled_from(",;\t|"),
+    title=st.sampled_from(["", "# remark\n", "Slide 4\n\n"]),
+)
+def test_written_molecules_are_read_back(tmp_path, values, sep, title):
+    table = pd.DataFrame(values, columns=["x", "y", "gene"])
+    (file := tmp_path / "t.csv").write_text(title + table.to_csv(sep=sep, float_format="%.17e"))
+    assert molecules_in(file).iloc[:, :3].to_dict("list") == table.to_dict("list")

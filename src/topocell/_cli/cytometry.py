@@ -35,6 +35,7 @@ _MAX_POPULATIONS = 40
 @click.option("--tops", is_flag=True, help="Cluster the TopS values instead of the intensities.")
 @click.option("--markers", type=options.NAMES, help="The markers or channels to use.  [default: all markers]")
 @click.option("--obs-columns", type=options.NAMES, help="Columns that look like markers but are not.")
+@click.option("--panel", type=options.INPUT, help="A sheet of channel, marker and use, to rename and choose by.")
 @click.option("--gate-key", help="A column of known gates, to score the populations against.")
 @click.option("--compensate/--no-compensate", default=None, help="[default: if the files have a spillover matrix]")
 @click.option("--spillover", type=options.INPUT, help="A table of dyes × detectors, in place of the files' matrices.")
@@ -45,7 +46,7 @@ _MAX_POPULATIONS = 40
 @click.option("--n-neighbors", type=int, help="X-shift's K.  [default: the elbow of a sweep]")
 @click.option("--max-events", type=int, help="Run X-shift on a sample of this size.")
 @click.option("--dataset", type=int, help="Which data set of an FCS file, from 0.")
-@options.decimal
+@options.text_format
 @options.rng
 @options.n_jobs
 def cytometry(
@@ -64,7 +65,7 @@ def cytometry(
         raise ValueError("--n-neighbors and --max-events belong to --method xshift.")
     if given["transformed"] and (given["compensate"] or given["spillover"] or given["cofactor"] is not None):
         raise ValueError("--transformed leaves the values as they are. Drop --compensate, --spillover and --cofactor.")
-    files = [*data, *filter(None, [given["spillover"]])]
+    files = [*data, *filter(None, [given["spillover"], given["panel"]])]
     with staged(paths, inputs=files, overwrite=overwrite) as (result, page):
         subject = str(data[0]) if len(data) == 1 else f"{len(data)} files"
         step(f"Reading {subject}")
@@ -102,10 +103,12 @@ def _read(files: tuple[Path, ...], given: dict[str, Any]) -> AnnData:
     gate_key = given["gate_key"]
     if not any(map(inputs.is_object, files)):
         columns = [*(given["obs_columns"] or []), *filter(None, [gate_key])]
-        options = {name: given[name] for name in ("markers", "dataset", "decimal")}
+        options = {name: given[name] for name in ("markers", "panel", "dataset", "sep", "header", "decimal")}
         adata = tc.io.read_cytometry(files, obs_columns=columns, **options)
     elif len(files) > 1:
         raise ValueError("An h5ad file or zarr store must be the only input. Join several with anndata.concat.")
+    elif given["panel"]:
+        raise ValueError("--panel describes FCS files and tables. Choose the markers of an AnnData with --markers.")
     else:
         check_adata(adata := inputs.read_object(files[0]))
     if gate_key is not None:
@@ -116,7 +119,8 @@ def _read(files: tuple[Path, ...], given: dict[str, Any]) -> AnnData:
 def _prepare(adata: AnnData, given: dict[str, Any]) -> None:
     """Compensate if there is a matrix, and transform."""
     from .._data.cytometry import keys
-    from .._data.cytometry.preprocessing import AlreadyTransformedError
+    from .._data.cytometry.preprocessing import AlreadyTransformedError, SpilloverError, declares_spillover
+    from .._data.text_table import TextFormat
     from .inputs import read_matrix
 
     spillover, compensate = given["spillover"], given["compensate"]
@@ -124,16 +128,17 @@ def _prepare(adata: AnnData, given: dict[str, Any]) -> None:
         logger.info("The values are transformed already, and stay as they are.")
         return
     if compensate is None:
-        in_files = adata.uns.get(keys.SOURCE, {}).get("spillover", adata.uns.get("meta", {}).get("spill"))
-        compensate = spillover is not None or (in_files is not None and len(in_files) > 0)
+        compensate = spillover is not None or declares_spillover(adata)
     try:
         if compensate:
-            matrix = spillover and read_matrix(spillover, given["decimal"])
+            matrix = spillover and read_matrix(spillover, TextFormat(decimal=given["decimal"]))
             tc.pp.compensate(adata, spillover=matrix, force=given["force"])
             logger.info(f"Compensated with {spillover or 'the spillover matrix of each file'}.")
         tc.pp.arcsinh(adata, cofactor=given["cofactor"], force=given["force"])
     except AlreadyTransformedError as error:
         raise ValueError(f"{error} To cluster them as they are, pass --transformed.") from error
+    except SpilloverError as error:
+        raise ValueError(f"{error} To leave the values uncompensated, pass --no-compensate.") from error
 
 
 def _describe(report: Report, adata: AnnData, key: str, gate_key: str | None) -> None:

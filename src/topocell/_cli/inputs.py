@@ -1,7 +1,7 @@
 """Opening the files that users name."""
 
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from pandas.api.types import is_numeric_dtype
 from .._checks import check_key, examples
 from .._data.outputs import H5AD, is_zarr
 from .._data.platforms import matching
-from .._data.text_table import read_text_table
+from .._data.text_table import LayoutError, TextFormat, read_table
 from .._log import logger
 from .console import describe
 from .options import shapes_files
@@ -43,7 +43,7 @@ def read_object(path: Path) -> Any:
         raise ValueError(f"{path} cannot be read as an AnnData or a SpatialData: {describe(error)}") from error
 
 
-def read_reference(path: Path, *, cell_type_key: str, gene_key: str | None, decimal: str | None) -> Any:
+def read_reference(path: Path, *, cell_type_key: str, gene_key: str | None, text_format: TextFormat) -> Any:
     """Read annotated cells, a saved classifier, or a table of mean profiles."""
     if is_object(path):
         data = read_object(path)
@@ -60,12 +60,15 @@ def read_reference(path: Path, *, cell_type_key: str, gene_key: str | None, deci
         from ..tl import Classifier
 
         return Classifier.load(path)
-    return _read_profiles(path, gene_key, decimal)
+    try:
+        return _read_profiles(path, gene_key, text_format)
+    except LayoutError as error:
+        raise ValueError(f"{error} The reference's options are --reference-sep and --reference-header.") from error
 
 
-def read_matrix(path: Path, decimal: str | None, gene_key: str | None = None) -> pd.DataFrame:
+def read_matrix(path: Path, text_format: TextFormat, gene_key: str | None = None) -> pd.DataFrame:
     """Read a table of numbers, whose rows are named by the column `gene_key`, or else by the first of text."""
-    table = _read_table(path, decimal)
+    table = _read_table(path, text_format)
     if not is_numeric_dtype(table.index):
         table = table.reset_index(names="")
     # A column of numbers with a stray word is no annotation: it is refused below.
@@ -80,18 +83,20 @@ def read_matrix(path: Path, decimal: str | None, gene_key: str | None = None) ->
     return table.apply(_numbers, path=path)
 
 
-def _read_profiles(path: Path, gene_key: str | None, decimal: str | None) -> pd.DataFrame:
-    table = read_matrix(path, decimal, gene_key)
+def _read_profiles(path: Path, gene_key: str | None, text_format: TextFormat) -> pd.DataFrame:
+    table = read_matrix(path, text_format, gene_key)
     if table.index.equals(pd.RangeIndex(len(table))):
         raise ValueError(f"{path} has no column of gene names. If they are numbers, name it with --gene-key.")
     return table.rename(index=str)
 
 
-def read_cells(path: Path, *, x: str | None, y: str | None, wanted: Iterable[str], decimal: str | None) -> AnnData:
-    """Read a table with one row a cell. A column spelled nearly as one of `wanted` takes that name."""
-    table = _read_table(path, decimal)
+def read_cells(
+    path: Path, *, x: str | None, y: str | None, wanted: list[str], function: str | None, text_format: TextFormat
+) -> AnnData:
+    """Read a table with one row a cell. A column spelled nearly as a wanted one takes that name."""
+    table = _read_table(path, text_format, wanted)
     xy = pd.DataFrame({axis: _coordinate(table, path, axis, name) for axis, name in (("x", x), ("y", y))})
-    for name in wanted:
+    for name in filter(None, [*wanted, function]):
         if name not in table and len(found := matching(list(table), name)) == 1:
             table = table.rename(columns={found[0]: name})
     for name in table.columns[[dtype.kind not in "iufb" for dtype in table.dtypes]]:
@@ -103,10 +108,10 @@ def read_cells(path: Path, *, x: str | None, y: str | None, wanted: Iterable[str
     return AnnData(obs=table, obsm={"spatial": xy.to_numpy(float)})
 
 
-def _read_table(path: Path, decimal: str | None) -> pd.DataFrame:
+def _read_table(path: Path, text_format: TextFormat, identifiers: Collection[str] = ()) -> pd.DataFrame:
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder, but not a zarr store.")
-    table = pd.read_parquet(path) if path.suffix == ".parquet" else read_text_table(path, decimal=decimal)
+    table = read_table(path, text_format, identifiers=identifiers)
     if table.columns.has_duplicates:
         raise ValueError(f"{path} has several columns called {examples(table.columns[table.columns.duplicated()])}.")
     return table

@@ -48,7 +48,7 @@ _STREAMED = topact.Keys(topact.DEFAULT).details
 @click.option("--n-landscapes", type=int, default=3, show_default=True)
 @click.option("--x", help="A table's column of x, if it is not recognised.")
 @click.option("--y", help="A table's column of y, if it is not recognised.")
-@options.decimal
+@options.text_format
 @options.rng
 @options.n_jobs
 def landscapes(
@@ -60,7 +60,6 @@ def landscapes(
     compare: str | None,
     x: str | None,
     y: str | None,
-    decimal: str | None,
     **arguments: Any,
 ) -> list[str]:
     """Measure the loops or clusters that cells form, with multiparameter persistence landscapes.
@@ -72,6 +71,7 @@ def landscapes(
     topocell landscapes cells.csv --cell-type CD8 --groupby sample --compare condition -o loops.h5ad
     """  # noqa: D301
     paths = destinations(output, report)
+    text_format = options.take_text_format(arguments)
     test = {name: arguments.pop(name) for name in ("sample_key", "n_permutations", "rng")}
     test["groups"] = list(arguments.pop("groups")) or None
     if compare is None and (test["groups"] or test["sample_key"]):
@@ -84,6 +84,7 @@ def landscapes(
         import numpy as np
 
         from .._data.landscapes.stored import holder
+        from .._data.text_table import TextFormat
         from . import inputs
 
         arguments["regions"] = inputs.read_shapes(arguments["regions"])
@@ -92,9 +93,11 @@ def landscapes(
         if inputs.is_object(data):
             cells = inputs.read_object(data)
         else:
-            columns = [arguments["cell_type_key"] or "cell_type", arguments["groupby"], arguments["function"]]
-            wanted = filter(None, [*columns, compare, test["sample_key"]])
-            cells = inputs.read_cells(data, x=x, y=y, wanted=wanted, decimal=decimal)
+            columns = [arguments["cell_type_key"] or "cell_type", arguments["groupby"]]
+            wanted = list(filter(None, [*columns, compare, test["sample_key"]]))
+            cells = inputs.read_cells(
+                data, x=x, y=y, wanted=wanted, function=arguments["function"], text_format=TextFormat(**text_format)
+            )
         if call_cells:
             step("Calling cells")
             tc.tl.cells(cells, n_jobs=arguments["n_jobs"])

@@ -24,9 +24,6 @@ class Listed(click.ParamType):
 NAMES = Listed(click.STRING, "NAME,...")
 INTEGERS = Listed(click.INT, "N,...")
 
-decimal = click.option(
-    "--decimal", type=click.Choice([".", ","]), help="The decimal mark of text files that leave it open."
-)
 n_jobs = click.option("-j", "--n-jobs", type=int, help="Threads.  [default: all cores]")
 rng = click.option("--rng", type=click.IntRange(0), default=0, show_default=True, help="The seed.")
 
@@ -41,6 +38,22 @@ def outputs(command: Callable[..., Any]) -> Callable[..., Any]:
     ):
         command = option(command)
     return command
+
+
+def text_format(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add ``--sep``, ``--header`` and ``--decimal``."""
+    for option in (
+        click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of text files."),
+        click.option("--header", type=click.IntRange(0), help="The line of DATA's header, from 0.  [default: found]"),
+        click.option("--sep", help="The separator of DATA, such as ';' or tab.  [default: found]"),
+    ):
+        command = option(command)
+    return command
+
+
+def take_text_format(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Take the options of `text_format` out of a command's arguments."""
+    return {name: arguments.pop(name) for name in ("sep", "header", "decimal")}
 
 
 def destinations(output: Path, report: Path | None) -> tuple[Path, Path]:

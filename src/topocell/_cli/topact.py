@@ -63,7 +63,9 @@ def _columns(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...])
     help="The file's column for x, y, gene, count, qv or is_gene, if it is not recognised. Repeatable.",
 )
 @click.option("--microns-per-unit", type=float, help="The length of a unit of the file's x and y.")
-@options.decimal
+@options.text_format
+@click.option("--reference-sep", help="The separator of a table of mean counts.  [default: found]")
+@click.option("--reference-header", type=click.IntRange(0), help="The line of its header, from 0.  [default: found]")
 @click.option(
     "--stream/--no-stream",
     default=None,
@@ -79,7 +81,8 @@ def topact(
     overwrite: bool,
     column: dict[str, str | None],
     microns_per_unit: float | None,
-    decimal: str | None,
+    reference_sep: str | None,
+    reference_header: int | None,
     stream: bool | None,
     **arguments: Any,
 ) -> list[str]:
@@ -91,7 +94,7 @@ def topact(
     \b
     topocell topact chip.gem.gz -r reference.h5ad -o chip.zarr
     """  # noqa: D301 (\b keeps click from wrapping the line)
-    paths = destinations(output, report)
+    paths, text_format = destinations(output, report), options.take_text_format(arguments)
     if output.suffix == H5AD and stream:
         raise ValueError("--stream needs an --output that ends in .zarr.")
     with staged(paths, inputs=[data, reference, *options.shapes_files(arguments["mask"])], overwrite=overwrite) as (
@@ -99,10 +102,12 @@ def topact(
         page,
     ):
         step(f"Reading {reference}")
+        from .._data.text_table import TextFormat
         from . import inputs
 
+        layout = TextFormat(reference_sep, reference_header, text_format["decimal"])
         cells = inputs.read_reference(
-            reference, cell_type_key=arguments["cell_type_key"], gene_key=arguments["gene_key"], decimal=decimal
+            reference, cell_type_key=arguments["cell_type_key"], gene_key=arguments["gene_key"], text_format=layout
         )
         step(f"Reading {data}")
         arguments["mask"] = False if arguments["mask"] == "none" else inputs.read_shapes(arguments["mask"])
@@ -111,7 +116,7 @@ def topact(
         if inputs.is_object(data):
             slide = inputs.read_object(data)
         else:
-            reading = {"columns": column, "microns_per_unit": microns_per_unit, "decimal": decimal}
+            reading = {"columns": column, "microns_per_unit": microns_per_unit, **text_format}
             slide = _read_molecules(data, reading, arguments, scratch=result.parent)
         if output.suffix != H5AD and not hasattr(slide, "tables"):
             from spatialdata import SpatialData

@@ -4,13 +4,12 @@ import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from isal import igzip, isal_zlib
 
-from .._checks import check_choice
+from .._checks import check_choice, check_integer
 
 _HEAD_BYTES = 1 << 20
 _HEAD_LINES = 400
@@ -29,7 +28,25 @@ _TOTAL = re.compile(rb'(?i)[\r\n][ ,;|\t"]*(?:(?:grand )?totals?|sum):?"?[ ,;|\t
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 _FILLER = ' \t,;|"\r\n'
 
+_IDENTIFIER = re.compile(
+    r"(?i)(sample|section|slide|slice|library|patient|donor|subject|animal|mouse|batch|condition|group|image|roi|core)"
+    r"[ _.]?(id|name|number)?|(.*[ _.])?id"
+)
+
 Row = list[str]
+IsHeader = Callable[[Row], bool]
+
+
+class LayoutError(ValueError):
+    """The separator or the header of a table cannot be told."""
+
+
+class TextFormat(NamedTuple):
+    """What the user says of a text table. The rest is guessed."""
+
+    sep: str | None = None
+    header: int | None = None
+    decimal: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,12 @@ def is_gzip(path: Path) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
+def is_parquet(path: Path) -> bool:
+    """Go by the content, like `is_gzip`."""
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
 @contextmanager
 def open_bytes(path: Path) -> Iterator[tuple[Any, Any]]:
     """Open a plain or gzip file, as the stream of its text and the file under that stream."""
@@ -65,23 +88,25 @@ def open_bytes(path: Path) -> Iterator[tuple[Any, Any]]:
             raise ValueError(f"{path} is a truncated or damaged gzip file ({error}).") from error
 
 
-def find_layout(
-    path: str | PathLike[str], *, decimal: str | None = None, is_header: Callable[[Row], bool] | None = None
-) -> Layout:
+def find_layout(path: Path, given: TextFormat, is_header: IsHeader | None = None) -> Layout:
     """Find the separator, header and decimal mark of a table whose rows hold numbers.
 
     `is_header` recognises the header by its names; otherwise it is the row of names just above the numbers.
     """
-    check_choice("decimal", decimal, (None, ".", ","))
-    path = Path(path)
+    check_choice("decimal", given.decimal, (None, ".", ","))
     lines, ends = _first_lines(path)
-    separator, rows = _split(lines)
-    header, names, body = _find_header(path, lines, rows, is_header)
+    if given.header is not None:
+        check_integer("header", given.header, 0)
+        if given.header >= len(lines):
+            raise ValueError(f"header must be below {len(lines)} for {path}, got {given.header}.")
+    separator = _separator(lines[given.header :], given.sep)
+    rows = [_cells(line, separator) for line in lines]
+    header, names, body = _find_header(path, lines, rows, is_header, given.header)
     return Layout(
         path=path,
         gzip=is_gzip(path),
         separator=separator,
-        decimal=decimal or _decimal_mark(path, separator, body),
+        decimal=given.decimal or _decimal_mark(path, separator, body),
         columns=tuple(names),
         preamble=tuple(lines[:header]),
         data_start=ends[header],
@@ -122,26 +147,66 @@ def parse_rows(layout: Layout, text: bytes, types: Mapping[int, pa.DataType] | N
         raise ValueError(f"{layout.path} cannot be read: {cause}.") from None
 
 
-def read_text_table(path: str | PathLike[str], *, decimal: str | None = None) -> pd.DataFrame:
-    """Read a header of names above mostly numeric rows.
+def read_table(
+    path: Path, given: TextFormat, *, is_header: IsHeader | None = None, identifiers: Collection[str] = ()
+) -> pd.DataFrame:
+    """Read a parquet file, or a header of names above mostly numeric rows of text.
 
     Repeated names are kept, empty rows and unnamed empty columns are left out, and an unnamed first column
-    becomes the index. A column that holds any text is text throughout.
+    becomes the index. A column that holds any text is text throughout, and so are identifiers such as 1.10 or 007.
     """
-    layout = find_layout(path, decimal=decimal)
-    with open_bytes(layout.path) as (stream, _):
+    if is_parquet(path):
+        try:
+            return pd.read_parquet(path).rename(columns=str)
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"{path} is a truncated or damaged parquet file ({error}).") from error
+    layout = find_layout(path, given, is_header)
+    with open_bytes(path) as (stream, _):
         stream.read(layout.data_start)
         # Rows of bare separators would turn integer columns into floats.
         text = re.sub(rb"\n[ \t,;|\"]+(?=[\r\n]|\Z)", b"", b"\n" + stream.read())
     table = parse_rows(layout, text)
     if pa.binary() in table.schema.types:
-        raise _not_utf8(layout.path)
-    kept = [i for i, name in enumerate(layout.columns) if name or table[i].null_count < len(table)]
-    frame = pa.table({str(i): _tidy(table[i]) for i in kept}).to_pandas()
-    names = [layout.columns[i] for i in kept]
+        raise _not_utf8(path)
+    columns = {i: _tidy(table[i]) for i, name in enumerate(layout.columns) if name or table[i].null_count < len(table)}
+    if named := [i for i in columns if layout.columns[i] in identifiers or _IDENTIFIER.fullmatch(layout.columns[i])]:
+        written = parse_rows(layout, text, dict.fromkeys(named, pa.string()))
+        columns |= {i: _as_written(columns[i], _tidy(written[str(i)])) for i in named}
+    frame = pa.table({str(i): column for i, column in columns.items()}).to_pandas()
+    names = [layout.columns[i] for i in columns]
     if len(names) > 1 and names[0] in ("", "Unnamed: 0"):
         frame, names = frame.set_index(frame.columns[0]).rename_axis(None), names[1:]
     return frame.set_axis(names, axis="columns")
+
+
+def read_sheet(path: Path, is_header: IsHeader | None = None) -> pd.DataFrame:
+    """Read a small table of text, such as a panel or a list of samples. By default its first row is the header."""
+    if is_parquet(path):
+        return read_table(path, TextFormat())
+    with open_bytes(path) as (stream, _):
+        try:
+            lines = stream.read().decode("utf-8-sig").splitlines()
+        except UnicodeDecodeError:
+            raise _not_utf8(path) from None
+    lines = [line for line in lines if line.strip(_FILLER) and not line.lstrip('"').startswith("# ")]
+    separator = max("\t;,|", key=lambda mark: sum(len(_cells(line, mark)) > 1 for line in lines))
+    rows = [_cells(line, separator) for line in lines]
+    header = next((i for i, row in enumerate(rows) if is_header and is_header(row)), 0)
+    if len(rows) < header + 2:
+        raise ValueError(f"{path} has no rows under a header.")
+    names, *body = rows[header:]
+    if all(len(row) == len(names) + 1 and row[-1] for row in body):
+        names.insert(0, "")  # R writes no name above its row names
+    if long := next((row for row in body if any(row[len(names) :])), None):
+        raise ValueError(f"In {path}, the row {separator.join(long)!r} has more fields than the header.")
+    table = pd.DataFrame([(row + [""] * len(names))[: len(names)] for row in body], columns=names)
+    return table.loc[:, [bool(name) for name in names]]
+
+
+def _as_written(parsed: pa.ChunkedArray, written: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return identifiers as text, unless their numbers print just as they were written."""
+    same = pc.equal(parsed.cast(pa.string()), pc.replace_substring_regex(written, r"^(\d+)\.0$", r"\1"))
+    return parsed if pc.all(same, min_count=0).as_py() else pc.if_else(parsed.is_valid(), written, None)
 
 
 def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -181,29 +246,33 @@ def _count_numbers(row: Row) -> int:
     return sum(map(_is_number, row))
 
 
-def _split(lines: list[str]) -> tuple[str, list[Row]]:
-    """Split the lines at the separator that sets the most numbers free."""
+def _cells(line: str, separator: str) -> Row:
+    line = line.strip(" ") if separator == " " else line
+    row = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in row]
 
-    def cells(line: str, separator: str) -> Row:
-        line = line.strip(" ") if separator == " " else line
-        row = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-        return [cell.strip() for cell in row]
+
+def _separator(lines: list[str], given: str | None) -> str:
+    """Return the separator that sets the most numbers free."""
+    if given is not None:
+        separator = {"tab": "\t", r"\t": "\t", r"\s+": " "}.get(given, given)
+        if not isinstance(separator, str) or not re.fullmatch(r"[\t !#-~]", separator):
+            raise ValueError(f"sep must be one character, such as ',' or '\\t'; got {given!r}.")
+        return separator
 
     def score(separator: str) -> tuple[int, int]:
-        rows = [row for line in lines[-50:] if len(row := cells(line, separator)) > 1]
+        rows = [row for line in lines[-50:] if len(row := _cells(line, separator)) > 1]
         return sum(map(_count_numbers, rows)), len(rows)
 
     separator = max("\t;,|", key=score)
-    if score(separator)[0] == 0 and score(" ")[0] > 0:
-        separator = " "
-    return separator, [cells(line, separator) for line in lines]
+    return " " if score(separator)[0] == 0 and score(" ")[0] > 0 else separator
 
 
 def _find_header(
-    path: Path, lines: list[str], rows: list[Row], is_header: Callable[[Row], bool] | None
+    path: Path, lines: list[str], rows: list[Row], is_header: IsHeader | None, header: int | None
 ) -> tuple[int, Row, list[Row]]:
     """Return the header's line index, one name for each column, and the rows of numbers under it."""
-    filled = [i for i, row in enumerate(rows) if any(row)]
+    filled = [i for i, row in enumerate(rows) if any(row) and i >= (header or 0)]
     remarks = {i for i in filled if rows[i][0].startswith("#")}
     for i in remarks:  # numpy.savetxt writes its header as a remark
         first = re.sub(r"^#\s+|^#(?=gene|x$)", "", rows[i][0], flags=re.IGNORECASE)
@@ -212,10 +281,12 @@ def _find_header(
     for i in set(filled) - remarks:
         widths[len(rows[i])] += _count_numbers(rows[i])
     if not widths.total():
-        raise ValueError(f"{path} has no rows of numbers" + (f"; it starts {lines[0][:200]!r}." if filled else "."))
+        start = f"; it starts {lines[0][:200]!r}. If it has an unusual separator, pass sep=" if filled else ""
+        raise LayoutError(f"{path} has no rows of numbers{start}.")
     width = widths.most_common(1)[0][0]
     body = [i for i in filled if i not in remarks and len(rows[i]) == width and _count_numbers(rows[i])]
-    header = next((i for i in filled if is_header and is_header(rows[i])), None)
+    if header is None:
+        header = next((i for i in filled if is_header and is_header(rows[i])), None)
     if header is None:
         header = _row_of_names(path, lines, rows, body, remarks)
     data = [rows[i] for i in body if i > header]
@@ -247,16 +318,32 @@ def _row_of_names(path: Path, lines: list[str], rows: list[Row], body: list[int]
         if i not in data and len(texts) >= max(used - 1, min(used, 2) - (row[:1] == [""]), 1):
             named.append(i)
     plain = [i for i in named if i not in remarks]
+    if not plain and 0 not in numeric and _numbers_the_columns(rows[body[0]]):
+        return body[0]
     if not named or (named[-1] > body[-1] and len(body) > 1) or sum(i < named[0] for i in data) > len(data) / 2:
-        raise ValueError(f"{path} has no header: a row of column names must come before {lines[body[0]][:200]!r}.")
+        raise LayoutError(
+            f"{path} has no header: a row of column names must come before {lines[body[0]][:200]!r}. "
+            f"If those are the names, pass header={body[0]}."
+        )
     if len(plain) > 1 and sum(map(bool, rows[plain[-2]])) == used > 2:
-        raise ValueError(
-            f"Lines {plain[-2] + 1} and {plain[-1] + 1} of {path} could both be its header. Remove one of them."
+        raise LayoutError(
+            f"Lines {plain[-2] + 1} and {plain[-1] + 1} of {path} could both be its header. "
+            f"Remove one, or pass header={plain[-1]} for the second."
         )
     header = (plain or named)[-1]
     if any(i < header and all(rows[i][j] for j in numeric) and sum(map(bool, rows[i])) == used > 2 for i in data):
-        raise ValueError(f"{path} has rows of numbers above line {header + 1}, which looks like its header.")
+        raise LayoutError(
+            f"{path} has rows of numbers above line {header + 1}, which looks like its header. Pass header=."
+        )
     return header
+
+
+def _numbers_the_columns(row: Row) -> bool:
+    """Tell whether a row such as ``gene,0,1,2`` names the columns by cluster number."""
+    if not all(cell.isdecimal() for cell in row[1:]) or len(numbers := set(map(int, row[1:]))) < max(2, len(row) - 1):
+        return False
+    in_order = row[1:] == [str(min(numbers) + i) for i in range(len(numbers))] and min(numbers) <= 1
+    return in_order or re.fullmatch(r"(?i)((gene|feature|symbol)s?([ _.]?(id|name|symbol))?)?", row[0]) is not None
 
 
 def _decimal_mark(path: Path, separator: str, rows: list[Row]) -> str:

@@ -6,6 +6,8 @@ from anndata import AnnData
 
 from .._checks import check_integer
 from .._data.cytometry.joining import File, read_events
+from .._data.cytometry.markers import Panel
+from .._data.text_table import TextFormat
 
 
 def read_cytometry(
@@ -13,7 +15,10 @@ def read_cytometry(
     *,
     markers: Sequence[str] | None = None,
     obs_columns: Sequence[str] = (),
+    panel: Panel | None = None,
     dataset: int | None = None,
+    sep: str | None = None,
+    header: int | None = None,
     decimal: str | None = None,
 ) -> AnnData:
     r"""Read flow or mass cytometry events from FCS files or tables.
@@ -24,17 +29,21 @@ def read_cytometry(
     Parameters
     ----------
     path
-        An FCS file (2.0, 3.0, 3.1, or Coulter's LMD), a delimited table with one row an event, a list of files, a
+        An FCS file (2.0 to 3.2, or Coulter's LMD), a text or parquet table with one row an event, a list of files, a
         mapping from sample names to files, or a folder of FCS files. Channels are aligned by name.
     markers
-        The marker or channel names that go to `X`, in this order. By default all but time, scatter, pulse shape,
-        mass cytometry's barcodes, DNA and cisplatin, and a table's text, label and id columns.
+        The marker or channel names that go to `X`, in this order. By default they are told from time, scatter,
+        pulse shape, beads, barcodes, viability dyes, empty channels and labels by their names and values.
     obs_columns
         Further markers or channels that go to `obs`, such as a label that is a number.
+    panel
+        A sheet (a file or a DataFrame) with the columns ``channel``, ``marker`` and optionally ``use``. It renames the
+        channels, and only those that it lists, and does not mark as unused, go to `X`. A mapping from channels to
+        markers only renames.
     dataset
         Which data set of an FCS file to read, from 0. Needed only if their event counts differ.
-    decimal
-        The decimal mark of a table, ``"."`` or ``","``. Needed only if the table leaves it open.
+    sep, header, decimal
+        A text table's separator, the line of its header (from 0) and its decimal mark, in place of the guesses.
 
     Returns
     -------
@@ -44,7 +53,9 @@ def read_cytometry(
         - ``var["channel"]`` and ``var["marker"]``. `var_names` are the markers; a channel without one keeps its own
           name, and a repeated marker gets its channel in brackets.
         - ``obs["sample"]``, and every other column under its channel's name.
-        - ``uns["cytometry"]``: the tables ``samples``, ``keywords`` and ``spillover``.
+        - ``uns["cytometry"]``: the tables ``samples``, ``keywords``, ``spillover`` and ``others``, which says why
+          each other channel is no marker.
+        - ``obsm["preprocessed"]``: whether ``pp`` has compensated, and transformed, each event.
 
     Examples
     --------
@@ -59,4 +70,4 @@ def read_cytometry(
     """
     if dataset is not None:
         check_integer("dataset", dataset, 0)
-    return read_events(path, markers, obs_columns, dataset, decimal)
+    return read_events(path, markers, obs_columns, panel, dataset, TextFormat(sep, header, decimal))

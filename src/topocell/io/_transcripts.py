@@ -16,6 +16,7 @@ import numpy as np
 from .._checks import check_choice, check_positive, examples
 from .._data.platforms import MIN_QUALITY
 from .._data.records import PARAMS, make_record
+from .._data.text_table import TextFormat, is_parquet
 from .._data.transcripts import keys
 from .._data.transcripts.columns import Choices
 from .._data.transcripts.filter import Filter, Tally
@@ -50,6 +51,8 @@ def read_transcripts(
     section: str | int | Mapping[str, str | int] | None = None,
     columns: Mapping[str, str | None] | None = None,
     microns_per_unit: float | None = None,
+    sep: str | None = None,
+    header: int | None = None,
     decimal: str | None = None,
     scan: bool | None = None,
     scratch_dir: str | PathLike[str] | None = None,
@@ -75,8 +78,8 @@ def read_transcripts(
         ``"section"`` and ``"cells"``, where they are not recognised. A name of `None` ignores them.
     microns_per_unit
         The length of one unit of x and y, in place of the platform's.
-    decimal
-        The decimal mark of a text file, ``"."`` or ``","``, where it is ambiguous.
+    sep, header, decimal
+        A text file's separator, the line of its header (from 0) and its decimal mark, in place of the guesses.
     scan
         Whether to parse and check the whole file now; by default, up to 25 million rows. Otherwise the call
         returns at once, and a bad row raises its error when its partition is computed.
@@ -122,7 +125,7 @@ def read_transcripts(
     check_choice("scan", scan, (None, True, False))
     threads = min(thread_count(n_jobs), _MAX_THREADS)
 
-    source = _open(Path(path).expanduser().absolute(), columns or {}, decimal)
+    source = _open(Path(path).expanduser().absolute(), columns or {}, TextFormat(sep, header, decimal))
     geometry = source.geometry()
     if microns_per_unit is not None:
         geometry = replace(geometry, microns_per_unit=float(microns_per_unit))
@@ -141,16 +144,15 @@ def read_transcripts(
     return SpatialData(points={keys.POINTS: points}, attrs={keys.ATTRS: {keys.POINTS: record}})
 
 
-def _open(path: Path, chosen: Choices, decimal: str | None) -> Source:
+def _open(path: Path, chosen: Choices, text_format: TextFormat) -> Source:
     if path.is_dir():
         raise IsADirectoryError(
             f"{path} is a folder. Pass the file of molecules in it, such as transcripts.parquet, "
             "detected_transcripts.csv, *_tx_file.csv, *.gem.gz or *.gef."
         )
-    with path.open("rb") as file:
-        if file.read(4) == b"PAR1":
-            return ParquetSource(path, chosen)
-    return GefSource(path, chosen) if h5py.is_hdf5(path) else TextSource(path, chosen, decimal)
+    if is_parquet(path):
+        return ParquetSource(path, chosen)
+    return GefSource(path, chosen) if h5py.is_hdf5(path) else TextSource(path, chosen, text_format)
 
 
 def _section_columns(source: Source) -> list[str]:

@@ -8,18 +8,20 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._checks import examples
+from .._cytometry.intensities import looks_compensated
 from .._data.cytometry import keys
 from .._data.cytometry.events import float_type, matrix
 from .._data.cytometry.preprocessing import (
     FLOW_COFACTOR,
     AlreadyTransformedError,
-    check_not_concatenated,
+    SpilloverError,
     choose_cofactors,
     compensated_by_pytometry,
     detector_column,
-    invert_spillover,
+    has_run,
     replace_values,
     spillover_matrices,
+    spillover_shares,
     why_transformed,
 )
 from .._data.cytometry.stored import step_record
@@ -35,7 +37,8 @@ def compensate(
 
     With :math:`S_{ij}` the share of dye :math:`i` that detector :math:`j` sees, :math:`X` becomes :math:`X S^{-1}`.
     Each sample is compensated with its own file's matrix, matched by channel name. Channels that the matrix does not
-    cover keep their values. So do samples that are already compensated, with a warning.
+    cover keep their values. So do samples that are known to be compensated, with a warning. Values that only seem to
+    be so are refused.
 
     Parameters
     ----------
@@ -64,10 +67,7 @@ def compensate(
     [[100.0, 0.0]]
     """
     values = matrix(adata, None)
-    if not force:
-        check_not_concatenated(adata, keys.COMPENSATE)
-    done = keys.COMPENSATE in adata.uns or compensated_by_pytometry(adata, values)
-    if done and not force:
+    if not force and (has_run(adata, keys.COMPENSATE) or compensated_by_pytometry(adata, values)):
         logger.warning("adata is already compensated, and stays as it is.")
         return adata.copy() if copy else None
     if not force and (reason := why_transformed(adata, values, None)):
@@ -84,7 +84,13 @@ def compensate(
     applied = []
     for sample, (rows, spill) in matrices.items():
         columns = [detector_column(adata, result, in_obs, name) for name in spill.columns]
-        unmixing = invert_spillover(spill, sample)
+        unmixing = np.linalg.inv(shares := spillover_shares(spill, sample))
+        some = rows[:: 1 + len(rows) // 10_000]
+        if not force and len(some) and looks_compensated(np.column_stack([c[some] for c in columns]), shares):
+            raise SpilloverError(
+                f"The values of {'adata' if sample == 'all' else repr(sample)} seem to be compensated already, as on "
+                "export: the matrix would push bright events far below zero. Skip this step, or pass force=True."
+            )
         for block in np.array_split(rows, 1 + len(rows) // _BLOCK):
             unmixed = np.column_stack([column[block] for column in columns]) @ unmixing
             for column, new in zip(columns, unmixed.T, strict=True):
@@ -94,7 +100,7 @@ def compensate(
 
     tables = {"spillover": pd.DataFrame(applied, columns=["sample", "dye", "detector", "value"])} if applied else {}
     record = step_record(adata, "compensate", {"from_file": spillover is None, "force": force}, **tables)
-    return replace_values(adata, None, result, copy=copy, obs=in_obs, uns={keys.COMPENSATE: record})
+    return replace_values(adata, None, result, keys.COMPENSATE, copy=copy, obs=in_obs, uns={keys.COMPENSATE: record})
 
 
 def arcsinh(
@@ -143,8 +149,10 @@ def arcsinh(
     columns, cofactors = choose_cofactors(adata, values, cofactor)
     names = [str(name) for name in adata.var_names[columns]]
     if not force:
-        check_not_concatenated(adata, keys.arcsinh(layer))
-        earlier = adata.uns.get(keys.arcsinh(layer), {}).get("params", {})
+        record = adata.uns.get(keys.arcsinh(layer), {})
+        # After a concatenation, the record is of one part only.
+        whole = record and has_run(adata, keys.ARCSINH, layer) and adata.n_obs <= record.get("n_events", adata.n_obs)
+        earlier = record.get("params", {}) if whole else {}
         used = dict(zip(earlier.get("markers", []), earlier.get("cofactor", []), strict=True))
         if used and (cofactor is None or all(used.get(n) == c for n, c in zip(names, cofactors, strict=True))):
             logger.warning("adata is already arcsinh-transformed, and stays as it is.")
@@ -171,4 +179,4 @@ def arcsinh(
     np.arcsinh(np.divide(entries, divisors, out=entries, where=chosen), out=entries, where=chosen)
 
     record = step_record(adata, "arcsinh", {"layer": layer, "markers": names, "cofactor": cofactors})
-    return replace_values(adata, layer, result, copy=copy, uns={keys.arcsinh(layer): record})
+    return replace_values(adata, layer, result, keys.ARCSINH, copy=copy, uns={keys.arcsinh(layer): record})

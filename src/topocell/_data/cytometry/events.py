@@ -10,6 +10,7 @@ from scipy import sparse
 
 from ..._checks import check_key, examples
 from ..._cytometry import channels
+from ..._cytometry.intensities import looks_raw
 from ..._log import logger
 from ..columns import as_labels, names_of
 from ..records import PARAMS, kind_of, record_in
@@ -65,10 +66,13 @@ def marker_columns(adata: AnnData, markers: Sequence[str] | None, parameter: str
     elif keys.SOURCE in adata.uns or adata.n_vars > _MAX_DENSE_MARKERS:
         return np.arange(adata.n_vars)
     else:  # Other readers keep every channel in X.
-        pairs = zip(channel_names(adata), adata.var_names.tolist(), strict=True)
-        chosen = [j for j, pair in enumerate(pairs) if channels.is_marker(*pair)]
+        reasons = channels.reasons_by_name(channel_names(adata), [str(name) for name in adata.var_names])
+        chosen = [j for j, reason in enumerate(reasons) if not reason]
+        if keys.CHANNEL in adata.var and isinstance(adata.X, np.ndarray):
+            found = channels.reasons_by_value([adata.X[:, j] for j in chosen], list(adata.var_names[chosen]))
+            chosen = [j for j, reason in zip(chosen, found, strict=True) if not reason] or chosen
         if len(chosen) < adata.n_vars:
-            logger.info(f"Not markers, so left out: {examples(adata.var_names.delete(chosen), 20)}.")
+            logger.info(f"Not markers, so left out: {examples(adata.var_names.delete(chosen), 60)}.")
     if not chosen:
         raise ValueError(f"No marker is selected. Choose with {parameter}= from: {examples(adata.var_names, 60)}.")
     return np.array(chosen)
@@ -95,7 +99,7 @@ def marker_values(
     where = "adata.X" if layer is None else f"adata.layers[{layer!r}]"
     if not np.isfinite(values.sum(dtype=np.float64)):
         raise ValueError(f"{where} holds NaN or infinity in {examples(names[~np.isfinite(values).all(axis=0)])}.")
-    if distances and (raw := channels.looks_raw(values)).any():
+    if distances and (raw := looks_raw(values)).any():
         logger.warning(
             f"{where} looks like untransformed intensities in {examples(names[raw])}, so the brightest events will "
             "decide every distance. Run pp.arcsinh first."

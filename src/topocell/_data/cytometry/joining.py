@@ -1,6 +1,5 @@
 """Join the columns of one or many files into an AnnData."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -12,11 +11,14 @@ from anndata.utils import make_index_unique
 
 from ..._checks import examples
 from ..._cytometry import channels
+from ..._cytometry.intensities import declared_transformed
 from ..._log import logger
 from ..._parallel import progress
 from ..records import make_record
+from ..text_table import TextFormat
 from . import keys
 from .files import Sample, read_file
+from .markers import Panel, choose_markers, unique_names
 
 File = str | PathLike[str]
 
@@ -25,14 +27,16 @@ def read_events(
     path: File | Iterable[File] | Mapping[str, File],
     markers: Sequence[str] | None,
     obs_columns: Sequence[str],
+    panel: Panel | None,
     dataset: int | None,
-    decimal: str | None,
+    text_format: TextFormat,
 ) -> AnnData:
     """Read the files, and align their markers."""
     files = _name_files(path)
     listed = progress(files.values(), description="Files") if len(files) > 1 else files.values()
-    samples = [read_file(file, dataset=dataset, decimal=decimal) for file in listed]
-    positions = _align(samples, [_marker_positions(sample, markers, obs_columns) for sample in samples])
+    samples = [read_file(file, dataset, text_format) for file in listed]
+    positions, reasons = choose_markers(samples, markers, obs_columns, panel)
+    positions = _align(samples, positions)
     sizes = [len(sample.columns[0]) for sample in samples]
     if not sum(sizes):
         raise ValueError(f"There are no events in {examples(files.values())}.")
@@ -44,7 +48,7 @@ def read_events(
     ]
     channel_names = [samples[0].channels[j] for j in positions[0]]
     var = pd.DataFrame(
-        {keys.CHANNEL: channel_names, keys.MARKER: marker_names}, index=_unique_names(channel_names, marker_names)
+        {keys.CHANNEL: channel_names, keys.MARKER: marker_names}, index=unique_names(channel_names, marker_names)
     )
     single = all(s.columns[j].dtype == np.float32 for s, chosen in zip(samples, positions, strict=True) for j in chosen)
     values = np.empty((sum(sizes), len(var)), np.float32 if single else np.float64)
@@ -53,12 +57,22 @@ def read_events(
             block[:, column] = _numbers(sample, j)
 
     obs = _annotations(samples, positions, list(files), sizes)
-    logger.info(
-        f"Read {len(obs):,} events and {len(var)} markers. In obs: {examples(obs.columns, 30)}.",
-    )
     source = _describe(samples, positions, list(files), sizes, channel_names)
-    params = {"dataset": dataset, "decimal": decimal}
-    return AnnData(values, obs=obs, var=var, uns={keys.SOURCE: make_record("read_cytometry", params, **source)})
+    columns = {keys.CHANNEL: samples[0].channels, keys.MARKER: samples[0].markers, "reason": reasons}
+    source["others"] = others = pd.DataFrame(columns).drop(index=positions[0]).reset_index(drop=True)
+    _report(len(obs), var.index, others)
+    record = make_record("read_cytometry", {"dataset": dataset, **text_format._asdict()}, **source)
+    steps = {keys.steps(None): np.zeros((len(obs), len(keys.STEPS)), bool)}
+    return AnnData(values, obs=obs, var=var, obsm=steps, uns={keys.SOURCE: record})
+
+
+def _report(n_events: int, markers: pd.Index, others: pd.DataFrame) -> None:
+    names = unique_names(list(others[keys.CHANNEL]), list(others[keys.MARKER])).to_series(index=others.index)
+    kinds = "; ".join(f"{', '.join(own)} ({reason})" for reason, own in names.groupby(others["reason"], sort=False))
+    logger.info(
+        f"Read {n_events:,} events of {len(markers)} markers: {', '.join(markers)}. "
+        f"Not markers, and kept in obs: {kinds or 'none'}. markers= or panel= chooses others."
+    )
 
 
 def _name_files(path: File | Iterable[File] | Mapping[str, File]) -> dict[str, Path]:
@@ -77,39 +91,12 @@ def _name_files(path: File | Iterable[File] | Mapping[str, File]) -> dict[str, P
     return dict(zip(names, files, strict=True))
 
 
-def _unique_names(channel_names: Sequence[str], marker_names: Sequence[str]) -> pd.Index:
-    counts = Counter(marker or channel for channel, marker in zip(channel_names, marker_names, strict=True))
-    names = [
-        f"{marker} ({channel})" if counts[marker] > 1 and marker not in ("", channel) else marker or channel
-        for channel, marker in zip(channel_names, marker_names, strict=True)
-    ]
-    return make_index_unique(pd.Index(names))
-
-
-def _marker_positions(sample: Sample, markers: Sequence[str] | None, obs_columns: Sequence[str]) -> list[int]:
-    """Return the columns of a file that go to X."""
-    names = list(_unique_names(sample.channels, sample.markers))
-
-    def find(parameter: str, wanted: Sequence[str]) -> list[int]:
-        wanted = [wanted] if isinstance(wanted, str) else list(wanted)
-        known = {name: j for j, name in [*enumerate(sample.channels), *enumerate(names)]}
-        if missing := [name for name in wanted if name not in known]:
-            raise KeyError(f"{parameter} names {examples(missing)}, but {sample.path} has: {examples(names, 60)}.")
-        return list(dict.fromkeys(known[name] for name in wanted))
-
-    chosen = np.flatnonzero(sample.is_marker).tolist() if markers is None else find("markers", markers)
-    excluded = find("obs_columns", obs_columns)
-    if not (chosen := [j for j in chosen if j not in excluded]):
-        raise ValueError(f"No column of {sample.path} is a marker. Choose with markers= from: {examples(names, 60)}.")
-    return chosen
-
-
 def _align(samples: list[Sample], positions: list[list[int]]) -> list[list[int]]:
     """Put each file's marker columns in the first file's order: by marker, or by channel where a file lacks markers."""
 
     def names(sample: Sample, chosen: list[int]) -> tuple[pd.Index, pd.Index]:
         channel_names = [sample.channels[j] for j in chosen]
-        return _unique_names(channel_names, [sample.markers[j] for j in chosen]), _unique_names(
+        return unique_names(channel_names, [sample.markers[j] for j in chosen]), unique_names(
             channel_names, channel_names
         )
 
@@ -188,7 +175,7 @@ def _describe(
                 "file": [sample.path.name for sample in samples],
                 "n_events": sizes,
                 "compensated": [channels.named_compensated(sample.channels) for sample in samples],
-                "transformed": [bool(channels.declared_transformed(sample.keywords)) for sample in samples],
+                "transformed": [bool(declared_transformed(sample.keywords)) for sample in samples],
             }
         )
     }

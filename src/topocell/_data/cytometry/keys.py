@@ -7,6 +7,7 @@ CHANNEL = "channel"
 MARKER = "marker"
 COMPENSATE = "compensate"
 ARCSINH = "arcsinh"
+STEPS = (COMPENSATE, ARCSINH)
 
 # Default values of `key_added`.
 TOPS = "tops"
@@ -22,6 +23,11 @@ POPULATION = "population"
 def arcsinh(layer: str | None) -> str:
     """Name the `uns` entry that says that X or a layer is transformed."""
     return ARCSINH if layer is None else f"{ARCSINH}_{layer}"
+
+
+def steps(layer: str | None) -> str:
+    """Name the `obsm` entry that says which of `STEPS` each event has been through, since concatenation drops `uns`."""
+    return "preprocessed" if layer is None else f"preprocessed_{layer}"
 
 
 def sweep(key: str) -> str:

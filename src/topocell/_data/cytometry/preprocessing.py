@@ -9,10 +9,11 @@ from anndata import AnnData
 from scipy import sparse
 
 from ..._checks import check_positive, examples
-from ..._cytometry import channels
+from ..._cytometry import channels, intensities
 from ..._log import logger
 from ..objects import install
-from ..records import KIND, record_in
+from ..records import record_in
+from ..sections import rows_by
 from . import keys
 from .events import channel_names, marker_columns
 
@@ -23,11 +24,19 @@ class AlreadyTransformedError(ValueError):
     """The values are not raw intensities."""
 
 
-def replace_values(adata: AnnData, layer: str | None, values: Any, *, copy: bool, **changes: Any) -> AnnData | None:
+class SpilloverError(ValueError):
+    """There is no matrix that the values are known to need."""
+
+
+def replace_values(
+    adata: AnnData, layer: str | None, values: Any, step: str, *, copy: bool, **changes: Any
+) -> AnnData | None:
     """Give the object, or its copy, a new matrix, without writing into memory that others may share."""
     if adata.isbacked:
         raise ValueError("adata is backed by a file, which must not change. Call adata.to_memory() first.")
-    copied = install(adata, copy=copy, layers={} if layer is None else {layer: values}, **changes)
+    done = _steps(adata, layer) | (np.array(keys.STEPS) == step)
+    layers = {} if layer is None else {layer: values}
+    copied = install(adata, copy=copy, layers=layers, obsm={keys.steps(layer): done}, **changes)
     if layer is None:
         target = copied if copy else adata
         target.X = None
@@ -35,15 +44,24 @@ def replace_values(adata: AnnData, layer: str | None, values: Any, *, copy: bool
     return copied
 
 
-def check_not_concatenated(adata: AnnData, key: str) -> None:
-    """Refuse a record of a step that covers only some of the events."""
-    record = record_in(adata, key, "compensate", "arcsinh")
-    if adata.n_obs > record.get("n_events", adata.n_obs):
-        done = "compensated" if record[KIND] == "compensate" else "transformed"
+def _steps(adata: AnnData, layer: str | None) -> np.ndarray:
+    # An outer join gives NaN to the events of a part without the entry.
+    return np.asarray(adata.obsm.get(keys.steps(layer), np.zeros((adata.n_obs, len(keys.STEPS))))) == 1
+
+
+def has_run(adata: AnnData, step: str, layer: str | None = None) -> bool:
+    """Tell whether all events have been through a step, and refuse if only some have."""
+    record = record_in(adata, step if layer is None else keys.arcsinh(layer), step)
+    n_done = int(_steps(adata, layer)[:, keys.STEPS.index(step)].sum())
+    if record and not n_done:
+        n_done = min(adata.n_obs, record.get("n_events", adata.n_obs))
+    if 0 < n_done < adata.n_obs:
         raise ValueError(
-            f"{record['n_events']:,} of the {adata.n_obs:,} events are already {done}, and the others may not be, "
-            f"as after anndata.concat. Run pp.{record[KIND]} on each part before concatenating, and not afterwards."
+            f"{n_done:,} of the {adata.n_obs:,} events are already "
+            f"{'compensated' if step == keys.COMPENSATE else 'transformed'}, and the others may not be, "
+            f"as after anndata.concat. Run pp.{step} on each part before concatenating, and not afterwards."
         )
+    return n_done > 0
 
 
 def _has_other_events(adata: AnnData, samples: pd.DataFrame) -> bool:
@@ -55,16 +73,27 @@ def why_transformed(adata: AnnData, values: Any, layer: str | None) -> str:
     """Say why the values are known to be transformed, if they are."""
     if keys.arcsinh(layer) in adata.uns:
         return f"pp.arcsinh has run (see adata.uns[{keys.arcsinh(layer)!r}])"
-    if layer is not None or not (keys.CHANNEL in adata.var or keys.SAMPLE in adata.obs) or sparse.issparse(values):
+    if sparse.issparse(values):
+        return "pp.arcsinh has run on these events" if has_run(adata, keys.ARCSINH, layer) else ""
+    columns = marker_columns(adata, None)
+    brightest = (values if len(columns) == adata.n_vars else values[:, columns]).max(axis=1)
+    # Unless the user has put the raw values back.
+    if has_run(adata, keys.ARCSINH, layer) and not intensities.looks_raw(brightest):
+        return "pp.arcsinh has run on these events"
+    if not (keys.CHANNEL in adata.var or keys.SAMPLE in adata.obs):
+        return ""
+    groups = rows_by(adata.obs, None) | (rows_by(adata.obs, keys.SAMPLE) if keys.SAMPLE in adata.obs else {})
+    for name, rows in groups.items():
+        if intensities.looks_transformed(brightest[rows]):
+            where = "" if len(rows) == adata.n_obs else f" in sample {name!r}"
+            return f"no marker has a value above 12{where}, as after an arcsinh or logicle transformation"
+    if layer is not None:
         return ""
     samples = adata.uns.get(keys.SOURCE, {}).get("samples")
     if samples is not None and len(files := _present(adata, samples).query("transformed")["file"]):
         return f"the keywords of {examples(files)} say that they are transformed"
-    if channels.declared_transformed(adata.uns.get("meta", {})):  # From readfcs.
+    if intensities.declared_transformed(adata.uns.get("meta", {})):  # From readfcs.
         return "the file's keywords say that it is transformed"
-    columns = marker_columns(adata, None)
-    if channels.looks_transformed(values if len(columns) == adata.n_vars else values[:, columns]):
-        return "no marker has a value above 12, as after an arcsinh or logicle transformation"
     return ""
 
 
@@ -125,6 +154,13 @@ def spillover_matrices(
     return matrices, skipped
 
 
+def declares_spillover(adata: AnnData) -> bool:
+    """Tell whether any file came with a matrix, whether or not that can be used."""
+    if (keywords := adata.uns.get(keys.SOURCE, {}).get("keywords")) is None:
+        return isinstance(spill := adata.uns.get("meta", {}).get("spill"), pd.DataFrame) and not spill.empty
+    return bool(keywords["value"][keywords["keyword"].isin(["spillover", "spill", "comp"])].str.contains(",").any())
+
+
 def _file_spillover(adata: AnnData, sample: str) -> pd.DataFrame:
     table = adata.uns.get(keys.SOURCE, {}).get("spillover")
     if table is not None and len(entries := table[table["sample"] == sample]):
@@ -133,9 +169,15 @@ def _file_spillover(adata: AnnData, sample: str) -> pd.DataFrame:
     if isinstance(spill := adata.uns.get("meta", {}).get("spill"), pd.DataFrame):  # From readfcs.
         return spill
     which = "adata" if sample == "all" else f"The file of sample {sample!r}"
-    raise ValueError(
+    keywords = adata.uns.get(keys.SOURCE, {}).get("keywords")
+    if keywords is not None and (keywords["keyword"][keywords["sample"] == sample] == "comp").any():
+        raise SpilloverError(
+            f"{which} has only the old keyword $COMP, which names no channels, and which some instruments fill with "
+            "the matrix that they have applied. If the values still need it, label it and pass it as spillover=."
+        )
+    raise SpilloverError(
         f"{which} has no spillover matrix. Mass cytometry and data that the instrument compensated need none; "
-        "otherwise pass one as spillover=."
+        "otherwise pass one as spillover=." + " anndata.concat drops the files' matrices." * (sample == "all")
     )
 
 
@@ -156,8 +198,8 @@ def detector_column(adata: AnnData, values: np.ndarray, in_obs: dict[str, np.nda
     )
 
 
-def invert_spillover(spill: pd.DataFrame, sample: str) -> np.ndarray:
-    """Return the matrix that unmixes a sample."""
+def spillover_shares(spill: pd.DataFrame, sample: str) -> np.ndarray:
+    """Return a sample's matrix as fractions, if it can be inverted."""
     shares = spill.to_numpy(float)
     if not spill.columns.is_unique:
         raise ValueError(
@@ -168,7 +210,7 @@ def invert_spillover(spill: pd.DataFrame, sample: str) -> np.ndarray:
     if np.allclose(np.diag(shares), 100):
         logger.info("The spillover matrix has 100 on its diagonal, so it is taken as percentages.")
         shares = shares / 100
-    return np.linalg.inv(shares)
+    return shares
 
 
 def choose_cofactors(adata: AnnData, values: Any, cofactor: Any) -> tuple[np.ndarray, np.ndarray]:

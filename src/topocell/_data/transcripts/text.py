@@ -13,7 +13,7 @@ from isal import igzip
 
 from ..._log import logger
 from ..platforms import CELL_ID, IN_NUCLEUS, STEREO_SEQ, matching
-from ..text_table import find_layout, open_bytes, parse_rows
+from ..text_table import TextFormat, find_layout, open_bytes, parse_rows
 from .columns import Choices, find_columns, is_header
 from .keys import COUNT, GENE, X, Y
 from .source import VALUE_TYPES, Geometry, Source, count_partitions
@@ -26,9 +26,9 @@ _SAMPLE_BYTES = 1 << 16
 class TextSource(Source):
     """Partitions are equal shares of the file's bytes: of its compressed bytes, for gzip."""
 
-    def __init__(self, path: Path, chosen: Choices, decimal: str | None) -> None:
+    def __init__(self, path: Path, chosen: Choices, text_format: TextFormat) -> None:
         super().__init__(path)
-        self.layout = find_layout(path, decimal=decimal, is_header=partial(is_header, chosen=chosen))
+        self.layout = find_layout(path, text_format, partial(is_header, chosen=chosen))
         self.platform, self.columns, cells = find_columns(path, self.layout.columns, chosen)
         self.cells = {name: self._cell_type(name) for name in cells}
         self.seekable = not self.layout.gzip

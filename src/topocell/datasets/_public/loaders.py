@@ -171,7 +171,7 @@ def flow_mouse() -> AnnData:
 
     Returns
     -------
-    An :class:`~anndata.AnnData` of events × 11 markers as from :func:`topocell.io.read_cytometry`, with
+    An :class:`~anndata.AnnData` of events × 11 markers, among them the dead-cell stain ``l/d``, with
 
     - ``obs["gate"]``: the authors' gates. 5,554 events are in none, and are ``"Unlabeled"``.
     - ``uns["credit"]``: the authors.
@@ -182,7 +182,8 @@ def flow_mouse() -> AnnData:
     >>> tc.datasets.flow_mouse().shape  # doctest: +SKIP
     (19225, 11)
     """
-    adata = io.read_cytometry({"mouse": fetch("flow-mouse/not_preprocessed.fcs")})
+    markers = ["GFP", "CD8", "l/d", "Qdot 605-A", "TCRyd", "CD45", "TCRb", "NK1/1", "CD4", "CD19", "CD3"]
+    adata = io.read_cytometry({"mouse": fetch("flow-mouse/not_preprocessed.fcs")}, markers=markers)
     adata.obs["gate"] = pd.Categorical(pd.read_csv(fetch("flow-mouse/gating_result.csv"), header=None)[0])
     adata.uns[CREDIT] = "Van Gassen et al. 2015"
     return adata

@@ -20,7 +20,7 @@ from ..objects import LINK, linked_elements
 from ..records import SPATIAL, table_name, tables_of
 from ..sections import rows_by, section_column, section_columns
 from .genes import identifiers_of
-from .matrices import Counts, find_counts
+from .matrices import Counts, slide_counts
 from .molecules import Part, check_finite, join_parts, sort_part
 from .source import Reading, Source
 
@@ -32,7 +32,7 @@ def read_bins(data: Any, table_key: str | None, reading: Reading) -> Source:
     table, where = tables_of(data)[table_key], table_name(table_key)
     if not table.n_obs:
         raise ValueError(f"{where} has no rows.")
-    counts = find_counts(table, None, where)
+    counts = slide_counts(table, reading.counts_layer, where)
     identifiers = identifiers_of(counts.var)
     names = next(iter(identifiers.values()))
     centres = _centres(table, data, where)

@@ -1,5 +1,6 @@
 """Reading a reference: an annotated AnnData, or a table of mean profiles."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,11 +18,17 @@ from ..._parallel import thread_map
 from ..._spots.profiles import sum_cells
 from ..columns import as_labels, label_text
 from .genes import NAMES, Identifiers, as_text, identifiers_of
-from .matrices import Counts, find_counts
+from .matrices import Counts, in_memory, reference_counts
+from .scales import Scale, scale_of_profiles
+from .unmeasured import check_measured
 
 MAX_TYPES = 1000
 # How many cells a table of mean profiles is taken to rest on.
 _CELLS_BEHIND_A_MEAN = 10
+_ABOUT_GENES = re.compile(
+    r"(?i)entrez.*|(gene|transcript|exon|tx|hgnc|ncbi)[ _.]?(id|length|size|start|end)|length|(start|end)_position"
+    r"|chrom(osome)?(_name)?|gc[ _.]content|n_cells|highly_variable.*"
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ def read_reference(
 ) -> Reference:
     """Check a reference and average its cells, each scaled to the same total."""
     if isinstance(reference, pd.DataFrame):
-        return _from_profiles(reference)
+        return _from_profiles(reference, as_they_are=layer is not None)
     if not isinstance(reference, AnnData):
         raise TypeError(
             "reference must be an annotated AnnData, a genes × types DataFrame or the result of "
@@ -70,19 +77,20 @@ def read_reference(
         )
     if not (levels := list(cell_type_key) if isinstance(cell_type_key, list | tuple) else [cell_type_key]):
         raise ValueError("cell_type_key must be a column of reference.obs, or a list of them from fine to broad.")
+    obs = in_memory(reference.obs)
     for level in levels:
-        check_key("cell_type_key", level, list(reference.obs.columns), "reference.obs")
+        check_key("cell_type_key", level, list(obs.columns), "reference.obs")
     cell_type_key = levels[0]
-    labels = pd.Categorical(reference.obs[cell_type_key]).remove_unused_categories()
+    labels = pd.Categorical(obs[cell_type_key]).remove_unused_categories()
     labels = labels.remove_categories([name for name in labels.categories if not str(name).strip()])
     cell_types = _type_names(labels.categories, f"reference.obs[{cell_type_key!r}]")
     types = labels.codes.astype(np.int32)
     if unlabelled := int((types < 0).sum()):
         logger.info(f"Left out {unlabelled:,} reference cells without a label in obs[{cell_type_key!r}].")
 
-    broader = _broader_types(reference.obs, levels, types, cell_types)
+    broader = _broader_types(obs, levels, types, cell_types)
 
-    counts = find_counts(reference, layer, "reference")
+    counts = reference_counts(reference, layer)
 
     def add_up(rows: slice) -> NDArray[np.float32]:
         chunk = counts.rows(rows)
@@ -98,6 +106,8 @@ def read_reference(
     means, detections, squares = np.ascontiguousarray(np.moveaxis(sums, 2, 0))
     n = np.maximum(np.rint(means.sum(axis=1, keepdims=True)), 1)
     errors = np.maximum(squares - means**2 / n, 0) * n / np.maximum(n - 1, 1)
+    if layer is None:
+        check_measured(counts, obs, types, cell_types, detections)
     identifiers = identifiers_of(counts.var, gene_key)
     return Reference(cell_types, identifiers, means, detections, errors, broader, counts, types)
 
@@ -126,7 +136,11 @@ def _broader_types(
     return dict(sorted(broader.items(), key=lambda item: item[1].sum()))
 
 
-def _from_profiles(profiles: pd.DataFrame) -> Reference:
+def _from_profiles(profiles: pd.DataFrame, *, as_they_are: bool) -> Reference:
+    about_genes = np.array([bool(_ABOUT_GENES.fullmatch(str(name))) for name in profiles], bool)
+    if about_genes.any() and not as_they_are:
+        logger.info(f"Left out the reference's columns {examples(profiles.columns[about_genes])}, which are no types.")
+        profiles = profiles.loc[:, ~about_genes]
     text = [name for name, dtype in profiles.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
     if text:
         raise ValueError(
@@ -139,6 +153,7 @@ def _from_profiles(profiles: pd.DataFrame) -> Reference:
             f"The reference's profiles of {examples(profiles.columns[bad])} have negative or missing values."
         )
     cell_types = _type_names(profiles.columns, "the reference's columns")
+    means = means if as_they_are else _linear_profiles(means, cell_types)
     detections = np.float32(_CELLS_BEHIND_A_MEAN) * (means > 0)
     return Reference(
         cell_types,
@@ -148,6 +163,29 @@ def _from_profiles(profiles: pd.DataFrame) -> Reference:
         np.zeros_like(detections),
         {},
     )
+
+
+def _linear_profiles(means: NDArray[np.float32], cell_types: list[str]) -> NDArray[np.float32]:
+    """Undo a logarithm that shows, and refuse what may not be mean counts."""
+    totals, whole = means.sum(axis=1), (means == np.rint(means)).all(axis=1)
+    if means.shape[1] >= 30 and len(means) > 2:
+        for row in np.flatnonzero(whole & (totals > 10 * np.quantile(totals, 0.5, method="lower"))):
+            # Any two types agree somewhat on which genes are high, and a real type lacks some genes.
+            ranks = pd.DataFrame({"own": means[row], "rest": np.median(np.delete(means, row, 0), axis=0)}).rank()
+            if means[row].all() and (not whole.mean() > 0.5 or not ranks.corr().iloc[0, 1] > 0.25):
+                raise ValueError(
+                    f"The reference's column {cell_types[row]!r} looks like numbers about the genes, such as their ids "
+                    "or lengths. Drop it, or pass layer='X' if it is a type."
+                )
+    scale, base = scale_of_profiles(means)
+    if scale == Scale.UNCLEAR:
+        raise ValueError(
+            f"The reference's profiles look like logarithms: no value is above {means.max():.3g}, and no gene stands "
+            "out. Pass mean counts, or numpy.expm1 of log1p values. If they are mean counts, pass layer='X'."
+        )
+    if base is not None:
+        logger.info(f"The reference's profiles are logarithms to the base {base:.3g}: undoing log1p.")
+    return means if base is None else np.expm1(means * np.float32(np.log(base)))
 
 
 def _type_names(labels: pd.Index, where: str) -> list[str]:

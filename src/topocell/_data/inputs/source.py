@@ -37,6 +37,7 @@ class Reading(NamedTuple):
     folder: Path | None
     """Where the sorted molecules go, if not to memory."""
     n_jobs: int | None
+    counts_layer: str | None = None
 
 
 @dataclass(frozen=True)
@@ -129,5 +130,7 @@ def read_source(data: Any, points: list[str], table_key: str | None, reading: Re
     from .bins import read_bins
     from .points import read_points
 
+    if points and reading.counts_layer is not None:
+        raise ValueError(f"counts_layer names a matrix of a table of bins, but points[{points[0]!r}] is being read.")
     source = read_points(data, points, reading) if points else read_bins(data, table_key, reading)
     return replace(source, units=units_of(data, points))

@@ -14,7 +14,7 @@ from ..._spots.grid import Box, tiles_touching
 from ..._spots.slide import distinct_rows
 from ..columns import as_labels, numbers_among
 from ..frames import finest, frames_of, positions, table_frames
-from ..inputs.matrices import Counts, find_counts
+from ..inputs.matrices import Counts, slide_counts
 from ..records import SPATIAL, OutOfDateError, Record, rows_digest, table_name
 from . import keys as names
 from .fields import candidates_in, given_numbers, raster_values
@@ -155,13 +155,7 @@ class TableResult(Result):
     def _counts(self) -> Counts:
         """The matrix that was labelled, wherever it has been kept since."""
         whole = float(self.record.get(names.GENES, {}).get("n_molecules", 0)).is_integer()
-        counts = find_counts(self.table, None, self._where, whole=whole)
-        if whole and not counts.whole:
-            raise ValueError(
-                f"{self._where}.X was normalised, and no layer has its counts. "
-                "Keep them in layers['counts'] before normalising, or run tl.topact again."
-            )
-        return counts
+        return slide_counts(self.table, self.record["params"].get("counts_layer"), self._where, whole=whole)
 
     @property
     def genes(self) -> pd.DataFrame:

@@ -57,6 +57,7 @@ def fixed_bins(
     classifier: Any = MULTINOMIAL,
     points_key: str | Sequence[str] | None = None,
     table_key: str | None = None,
+    counts_layer: str | None = None,
     layer: str | None = None,
     gene_key: str | None = None,
     min_quality: float | None = MIN_QUALITY,
@@ -83,6 +84,8 @@ def fixed_bins(
     truth, truth_key
         Without a reference, the ground truth: a labels element or positions, as in :func:`~topocell.tl.score_labels`.
     cell_type_key, classifier, points_key, table_key, layer, gene_key, min_quality, section_key, section, n_jobs, rng
+        As in :func:`~topocell.tl.topact`.
+    counts_layer
         As in :func:`~topocell.tl.topact`.
     key_added
         Replaces ``fixed_bins`` in the names below.
@@ -116,7 +119,9 @@ def fixed_bins(
     check_training(reference, classifier, None)
     keys = Keys(key_added)
     points, table_key = check_data(sdata, keys, points_key, table_key, None)
-    source = read_source(sdata, points, table_key, Reading(min_quality, section_key, section, None, n_jobs))
+    source = read_source(
+        sdata, points, table_key, Reading(min_quality, section_key, section, None, n_jobs, counts_layer)
+    )
     if len(source.sections) > 1:
         raise ValueError(f"{source.where} has {len(source.sections)} sections. Choose one with section=.")
     molecules = source.sections[0]
@@ -155,7 +160,7 @@ def fixed_bins(
     params = {
         "size": size, "classifier": kind, "cell_type_key": cell_type_key, "layer": layer, "gene_key": gene_key,
         "truth": truth if isinstance(truth, str) else None, "truth_key": truth_key, "points_key": points or None,
-        "table_key": table_key, "min_quality": min_quality, "rng": seed,
+        "table_key": table_key, "min_quality": min_quality, "rng": seed, "counts_layer": counts_layer,
         "section": None if section is None else label_text(section),
     }  # fmt: skip
     grid = Grid(extent, bin_to_units @ scaling(1, 0.5, 0.5))

@@ -93,6 +93,7 @@ def check_reference(
     gene_key: str | None = None,
     points_key: str | Sequence[str] | None = None,
     table_key: str | None = None,
+    counts_layer: str | None = None,
     spot_size: float | None = None,
     radius: int | None = None,
     min_quality: float | None = MIN_QUALITY,
@@ -126,6 +127,8 @@ def check_reference(
     radius
         The radius of the slide's window, in spots. By default the largest that :func:`~topocell.tl.topact` would use.
     cell_type_key, layer, gene_key, points_key, table_key, spot_size, min_quality, section_key, section, n_jobs
+        As in :func:`~topocell.tl.topact`.
+    counts_layer
         As in :func:`~topocell.tl.topact`.
     rng
         Seeds the folds and the windows.
@@ -172,7 +175,9 @@ def check_reference(
         platform: Floats = np.ones(match.n_shared, np.float32)
     else:
         points, table_key = check_data(data, Keys("reference_check"), points_key, table_key, None)
-        source = read_source(data, points, table_key, Reading(min_quality, section_key, section, None, n_jobs))
+        source = read_source(
+            data, points, table_key, Reading(min_quality, section_key, section, None, n_jobs, counts_layer)
+        )
         panel, largest = source.identifiers, max(source.sections, key=lambda section: section.totals.sum())
         model, match = model_for(whole, panel, source.where)
         job = plan_default(largest, model, spot_size, radius, n_jobs)

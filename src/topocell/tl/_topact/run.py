@@ -40,6 +40,7 @@ def topact(
     classifier: Any = MULTINOMIAL,
     points_key: str | Sequence[str] | None = None,
     table_key: str | None = None,
+    counts_layer: str | None = None,
     spot_size: float | None = None,
     radii: Iterable[int] | None = None,
     neighborhood: str = "disk",
@@ -87,6 +88,9 @@ def topact(
     points_key, table_key
         The element to read, if there are several. A list of points elements is read as one section, as CosMx's fields
         of view are by default. Of a vendor's tables of bins the finest is the default.
+    counts_layer
+        Where a table of bins has its counts: a layer, ``"X"`` or ``"raw"``. By default they are looked for. Normalised
+        values are refused, since the depth of a bin is evidence.
     spot_size
         In the element's units. Spot `k` is centred on ``k * spot_size``. By default a chip's own pitch, or else a
         round size at which a spot holds nearly one molecule.
@@ -173,6 +177,7 @@ def topact(
         "cell_type_key": cell_type_key,
         "points_key": points or None,
         "table_key": table_key,
+        "counts_layer": counts_layer,
         "radii": options.radii,
         "neighborhood": neighborhood,
         "threshold": options.threshold,
@@ -198,7 +203,7 @@ def topact(
             from ..._data.spots.to_store import check_destination, stream
 
             existing = check_destination(space, data, keys, params, overwrite)
-        reading = Reading(min_quality, section_key, section, space.molecules if space else None, threads)
+        reading = Reading(min_quality, section_key, section, space.molecules if space else None, threads, counts_layer)
         source = read_source(data, points, table_key, reading)
         if mask is not None:
             options = options._replace(mask=read_mask(mask, data, source.frames))

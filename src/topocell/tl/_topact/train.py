@@ -43,7 +43,8 @@ def train_classifier(
     genes
         The genes that the spatial assay measures. The multinomial adapts to any panel without it; the others need it.
     layer
-        Where the counts are. By default they are looked for in ``X``, the layers and ``raw``.
+        Where the counts are: a layer, ``"X"`` (also for a table of profiles) or ``"raw"``. By default they are looked
+        for. Naming them overrules the guesses about their scale and their zeros.
     gene_key
         The column of ``reference.var`` with gene names. By default the index or column that overlaps best is used.
     n_top_genes

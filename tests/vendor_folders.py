@@ -11,11 +11,13 @@ from pathlib import Path
 from unittest import mock
 
 import anndata as ad
+import geopandas
 import h5py
 import imageio.v3 as iio
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import shapely
 import tifffile
 import zarr
 
@@ -26,6 +28,7 @@ XENIUM_PIXEL_SIZE = 0.2125
 MERSCOPE_MICRONS_TO_PIXELS = np.array([[2.0, 0, 6], [0, 2.0, 10], [0, 0, 1]])
 COSMX_ORIGIN = np.array([-64.0, -32.0])  # global pixels are the molecules' x and y plus this
 VISIUM_HD_MICRONS_PER_PIXEL = 0.5
+CELLS = np.array([[8.0, 8], [30, 10], [50, 14], [12, 30], [28, 33], [52, 28]])  # of Xenium and MERSCOPE, in microns
 VISIUM_HD_ANGLE = np.radians(12)
 
 
@@ -41,20 +44,43 @@ def write_xenium(folder, molecules):
         ignore_index=True,
     )
     transcripts = rows.rename(columns={"x": "x_location", "y": "y_location", "gene": "feature_name"})
-    transcripts = transcripts.assign(z_location=10.0, transcript_id=rows.index, cell_id=-1, overlaps_nucleus=0)
+    transcripts = transcripts.assign(
+        z_location=10.0, transcript_id=rows.index, cell_id="UNASSIGNED", overlaps_nucleus=0
+    )
     floats = dict.fromkeys(["x_location", "y_location", "z_location", "qv"], "float32")
     transcripts.astype(floats).to_parquet(folder / "transcripts.parquet")
-    specs = {"analysis_sw_version": "xenium-1.0.2", "pixel_size": XENIUM_PIXEL_SIZE}
+    specs = {"analysis_sw_version": "xenium-1.5.0", "pixel_size": XENIUM_PIXEL_SIZE}
     (folder / "experiment.xenium").write_text(json.dumps(specs))
-    with zarr.storage.ZipStore(folder / "cells.zarr.zip", mode="w") as store:
-        zarr.group(store, zarr_format=2)
+    _write_xenium_cells(folder, molecules["gene"].iloc[0])
     tifffile.imwrite(folder / "morphology_focus.ome.tif", _picture(_xy(molecules) / XENIUM_PIXEL_SIZE))
     return folder
 
 
+def _write_xenium_cells(folder, gene):
+    """Write squares of 4 microns about the `CELLS`, of which the kth has k molecules."""
+    numbers = np.arange(1, len(CELLS) + 1)
+    ids = [f"aaaaaaa{'abcdefg'[number]}-1" for number in numbers]
+    cells = pd.DataFrame({"cell_id": ids, "x_centroid": CELLS[:, 0], "y_centroid": CELLS[:, 1], "cell_area": 16.0})
+    cells.to_parquet(folder / "cells.parquet")
+    _write_10x(folder / "cell_feature_matrix.h5", sp.csc_matrix(numbers[None]), [gene], ids)
+    corners, owner = shapely.get_coordinates(_squares(CELLS), return_index=True)
+    outlines = pd.DataFrame({"cell_id": np.array(ids)[owner], "vertex_x": corners[:, 0], "vertex_y": corners[:, 1]})
+    mask = np.zeros((200, 280), "u4")
+    for number, (x, y) in zip(numbers, np.rint(CELLS / XENIUM_PIXEL_SIZE).astype(int), strict=True):
+        mask[y - 9 : y + 9, x - 9 : x + 9] = number
+    with zarr.storage.ZipStore(folder / "cells.zarr.zip", mode="w") as store:
+        group = zarr.group(store, zarr_format=2)
+        group["cell_id"] = np.column_stack([numbers, np.ones_like(numbers)]).astype("u4")
+        group["seg_mask_value"] = numbers.astype("u4")
+        group["cell_summary"] = np.column_stack([CELLS, np.ones((len(CELLS), 2))])
+        group["cell_summary"].attrs["column_names"] = ["cell_centroid_x", "cell_centroid_y", "z_level", "nucleus_count"]
+        for index, part in enumerate(("nucleus", "cell")):
+            group[f"masks/{index}"] = mask
+            outlines.to_parquet(folder / f"{part}_boundaries.parquet")
+
+
 def read_xenium(folder):
-    absent = ["cells_boundaries", "nucleus_boundaries", "cells_labels", "nucleus_labels", "cells_table"]
-    return _read("xenium", folder, morphology_mip=False, **dict.fromkeys(absent, False))
+    return _read("xenium", folder, morphology_mip=False)
 
 
 def write_merscope(folder, molecules):
@@ -66,6 +92,13 @@ def write_merscope(folder, molecules):
     matrix = MERSCOPE_MICRONS_TO_PIXELS
     np.savetxt(folder / "images/micron_to_mosaic_pixel_transform.csv", matrix)
     tifffile.imwrite(folder / "images/mosaic_DAPI_z3.tif", _picture(_xy(molecules) @ matrix[:2, :2].T + matrix[:2, 2]))
+    ids = 10**18 + np.arange(len(CELLS))
+    cells = pd.DataFrame({"EntityID": ids, "fov": 0, "center_x": CELLS[:, 0], "center_y": CELLS[:, 1]})
+    cells.to_csv(folder / "cell_metadata.csv", index=False)
+    counts = pd.DataFrame({"cell": ids, molecules["gene"].iloc[0]: np.arange(1, len(ids) + 1), "Blank-1": 1})
+    counts[::-1].to_csv(folder / "cell_by_gene.csv", index=False)
+    outlines = {"EntityID": ids, "ZIndex": 0, "Geometry": shapely.multipolygons(_squares(CELLS)[:, None])}
+    geopandas.GeoDataFrame(outlines, geometry="Geometry").to_parquet(folder / "cell_boundaries.parquet")
     return folder
 
 
@@ -98,7 +131,12 @@ def write_cosmx(folder, molecules):
         columns=["fov", "cell_ID", *(f"Center{axis}_{frame}_px" for frame in ("local", "global") for axis in "XY")],
     )
     cells.to_csv(folder / "run_metadata_file.csv", index=False)
-    cells[["fov", "cell_ID"]].assign(**{rows.gene[0]: 1}).to_csv(folder / "run_exprMat_file.csv", index=False)
+    cells[["fov", "cell_ID"]].assign(**{rows.gene[0]: cells.index + 1}).to_csv(
+        folder / "run_exprMat_file.csv", index=False
+    )
+    xy, owner = shapely.get_coordinates(_squares(cells.to_numpy()[:, -2:]), return_index=True)
+    outlines = cells[["fov", "cell_ID"]].iloc[owner].rename(columns={"cell_ID": "cellID"})
+    outlines.assign(x_global_px=xy[:, 0], y_global_px=xy[:, 1]).to_csv(folder / "run-polygons.csv", index=False)
     positions = [(fov, *(corner + COSMX_ORIGIN)) for fov, corner in corners.items()]
     positions = pd.DataFrame(positions, columns=["fov", "x_global_px", "y_global_px"])
     positions.to_csv(folder / "run_fov_positions_file.csv", index=False)
@@ -186,18 +224,7 @@ def write_visium_hd(folder, molecules):
     gene_of_row, genes = pd.factorize(rows.gene, sort=True)
     counts = sp.csc_matrix((np.ones(len(rows), "int32"), (gene_of_row, bin_of_row)))
     barcodes = [f"s_002um_{y:05}_{x:05}-1" for x, y in bins]
-    with h5py.File(folder / bins_folder / "filtered_feature_bc_matrix.h5", "w") as file:
-        for name in ("data", "indices", "indptr", "shape"):
-            file[f"matrix/{name}"] = getattr(counts, name)
-        texts = {
-            "barcodes": barcodes,
-            "features/name": genes,
-            "features/id": [f"ENSG{i:011}" for i in range(len(genes))],
-            "features/feature_type": ["Gene Expression"] * len(genes),
-            "features/genome": ["GRCh38"] * len(genes),
-        }
-        for name, values in texts.items():
-            file[f"matrix/{name}"] = np.array([value.encode() for value in values])
+    _write_10x(folder / bins_folder / "filtered_feature_bc_matrix.h5", counts, genes, barcodes)
 
     lattice = np.array(bins.tolist())
     positions = pd.DataFrame({"barcode": barcodes, "in_tissue": 1})
@@ -222,6 +249,25 @@ def write_visium_hd(folder, molecules):
 
 def read_visium_hd(folder, **options):
     return _read("visium_hd", folder, load_segmentations_only=False, **options)
+
+
+def _write_10x(path, counts, genes, barcodes):
+    with h5py.File(path, "w") as file:
+        for name in ("data", "indices", "indptr", "shape"):
+            file[f"matrix/{name}"] = getattr(counts, name)
+        texts = {
+            "barcodes": barcodes,
+            "features/name": genes,
+            "features/id": [f"ENSG{i:011}" for i in range(len(genes))],
+            "features/feature_type": ["Gene Expression"] * len(genes),
+            "features/genome": ["GRCh38"] * len(genes),
+        }
+        for name, values in texts.items():
+            file[f"matrix/{name}"] = np.array([value.encode() for value in values])
+
+
+def _squares(centres):
+    return shapely.box(*(centres - 2).T, *(centres + 2).T)
 
 
 def _read(platform, folder, **options):

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+import vendor_folders
 from cli.cli_calls import Page, files, refusal, succeeds
 from spatialdata import SpatialData, read_zarr
 from spatialdata.models import PointsModel, ShapesModel
 
 import topocell as tc
 from topocell._cli.inputs import read_reference
+from topocell._data.text_table import TextFormat
 
 RUN = "topact slide.csv -r profiles.csv"
 pytestmark = pytest.mark.usefixtures("slide_files")
@@ -77,6 +79,25 @@ def test_slide_too_large_for_memory_is_streamed(molecules, monkeypatch, no_pictu
     assert list(read_zarr("out.zarr").images) == ["topact_details"]
 
 
+@pytest.mark.parametrize("platform", ["xenium", "merscope", "cosmx", "visium_hd"])
+def test_a_vendors_folder(molecules, profiles, no_pictures, platform):
+    getattr(vendor_folders, f"write_{platform}")("run", pd.DataFrame(molecules.to_dict("list")))
+    succeeds("topact run -r profiles.csv -o out.zarr")
+    sdata, name = tc.io.read_transcripts("run"), "square_002um" if platform == "visium_hd" else "topact"
+    tc.tl.topact(sdata, profiles)
+    saved = read_zarr("out.zarr")[name]
+    assert saved.obs["topact"].tolist() == sdata[name].obs["topact"].tolist()
+    assert saved.uns["topact"]["grid"]["microns_per_unit"] > 0
+
+
+def test_the_layout_of_both_tables_can_be_given(molecules, profiles, expected, no_pictures):
+    Path("slide.csv").write_text("x:y:gene\n" + molecules.to_csv(sep=":", index=False))
+    profiles.to_csv("profiles.csv", sep="!")
+    assert "--reference-sep" in refusal(f"{RUN} -o out.h5ad")
+    succeeds(f"{RUN} -o out.h5ad --sep : --header 1 --reference-sep !")
+    assert anndata.read_h5ad("out.h5ad").obs["topact"].tolist() == expected.obs["topact"].tolist()
+
+
 def test_options_reach_the_library(molecules, no_pictures):
     two = pd.concat([molecules.assign(animal=1), molecules.head(9).assign(animal=2)])
     two.rename(columns={"gene": "probe"}).to_csv("slide.csv", index=False)
@@ -134,7 +155,7 @@ def test_bad_input(options, cause):
 
 
 def opened(name, cell_type_key="cell_type", gene_key=None):
-    return read_reference(Path(name), cell_type_key=cell_type_key, gene_key=gene_key, decimal=None)
+    return read_reference(Path(name), cell_type_key=cell_type_key, gene_key=gene_key, text_format=TextFormat())
 
 
 def test_references_of_cells_and_classifiers(profiles):

@@ -1,13 +1,16 @@
 """`tl.topact` on what the real readers of spatialdata-io return."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import spatialdata
 import vendor_folders as vendors
-from spatialdata.transformations import get_transformation
-from topact_helpers import assert_same, label_map, molecules, reference, typed
+from spatialdata.transformations import Scale, get_transformation, set_transformation
+from topact_helpers import assert_same, label_map, molecules, reference, slide, typed
 
 import topocell as tc
+from topocell._data.spots.finding import open_result
+from topocell._spots.grid import Box
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +50,7 @@ def test_molecules_that_were_transformed_have_the_units_of_their_new_system(tmp_
             grid = tc.tl.topact(sdata, reference(), copy=True)["topact"].uns["topact"]["grid"]
             found.append((grid["unit"], grid.get("microns_per_unit")))
             sdata["transcripts"] = spatialdata.transform(sdata["transcripts"], to_coordinate_system="global")
-    assert found == [("bin", 2), ("spot", 0.5), ("µm", 1), ("px", None)]
+    assert found == [("bin", 2), ("spot", 0.5), ("µm", 1), ("px", pytest.approx(0.2125))]
 
 
 def test_cosmx_fields_are_one_slide(tmp_path):
@@ -101,3 +104,72 @@ def test_visium_hd_is_labelled_on_its_rotated_lattice(plain, tmp_path):
     table.obsm["spatial"] = table.obsm["spatial"] + 500 * (np.arange(table.n_obs) % 2)[:, None]
     with pytest.raises(ValueError, match="does not follow"):
         tc.tl.topact(sdata, reference())
+
+
+@pytest.mark.parametrize("scan", [True, False])
+@pytest.mark.parametrize("edit", ["system", "global", "in place", "renamed", "placed", "element"])
+def test_the_scale_follows_the_molecules(tmp_path, edit, scan):
+    molecules().to_csv(tmp_path / "a.csv")
+    sdata = tc.io.read_transcripts(tmp_path / "a.csv", microns_per_unit=0.5, scan=scan)
+    points, larger = sdata["transcripts"], Scale([4, 4], ("x", "y"))
+    if edit in ("system", "global", "placed"):
+        set_transformation(points, larger, system := "mine" if edit == "system" else "global")
+        if edit != "placed":
+            sdata = sdata.transform_to_coordinate_system(system)
+    elif edit == "in place":
+        sdata["transcripts"] = spatialdata.transform(points, larger, maintain_positioning=True)
+    elif edit == "renamed":
+        sdata.rename_coordinate_systems({"global": "slide_1"})
+    else:
+        sdata["molecules"] = sdata.points.pop("transcripts")
+    tc.tl.topact(sdata, reference(), refine=False)
+    expected = 0.125 if edit in ("system", "global", "in place") else 0.5
+    assert sdata["topact"].uns["topact"]["grid"]["microns_per_unit"] == expected
+
+
+def test_the_scale_of_moved_molecules_is_unknown_without_the_readers_notes(tmp_path):
+    sdata = opened("merscope", tmp_path)
+    (name,) = sdata.points
+    set_transformation(sdata[name], Scale([3, 3], ("x", "y")), "mine")
+    sdata[name] = spatialdata.transform(sdata[name], to_coordinate_system="mine")
+    tc.tl.topact(sdata, reference(), refine=False)
+    assert "microns_per_unit" not in sdata["topact"].uns["topact"]["grid"]
+
+
+@pytest.mark.parametrize(("platform", "microns"), [("xenium", 1), ("cosmx", 0.12028), ("visium_hd", 0.5)])
+def test_the_scale_of_a_folder_reaches_later_results(tmp_path, platform, microns):
+    getattr(vendors, f"write_{platform}")(tmp_path, molecules().astype({"gene": str}))
+    sdata = tc.io.read_transcripts(tmp_path)
+    tc.tl.topact(sdata, reference())
+    tc.tl.cells(sdata)
+    tc.tl.mph_landscape(sdata, table_key="cells")
+    assert sdata["cells"].uns["cells"]["microns_per_unit"] == pytest.approx(microns)
+    assert sdata["cells"].uns["mph_landscape"]["params"]["microns_per_unit"] == pytest.approx(microns)
+
+
+def test_bins_in_perspective_keep_their_places(tmp_path):
+    table = opened("visium_hd", tmp_path)["square_002um"].copy()
+    del table.uns["spatialdata_attrs"]
+    lattice = table.obs[["array_col", "array_row"]].to_numpy()
+    table.obs[["array_col", "array_row"]] = lattice = lattice + 3000 * (lattice >= 30)
+    table.obsm["spatial"] = 7 * lattice / (1 + lattice @ [[4e-7], [6e-7]])
+    tc.tl.topact(table, reference())
+    result = open_result(table, "topact")
+    for x, y in ((0, 0), (3030, 0), (3030, 3030)):
+        here = table[(lattice >= (x, y)).all(axis=1) & (lattice < (x + 30, y + 30)).all(axis=1)].obs
+        raster = result.raster("label", Box(y, y + 30, x, x + 30))
+        found = raster[here["array_row"] - y, here["array_col"] - x]
+        np.testing.assert_array_equal(found, here["topact_type_id"])
+
+
+def test_an_element_with_a_column_that_may_be_counts():
+    with pytest.raises(ValueError, match=r"'n_umi'.*rename it to 'count'"):
+        tc.tl.topact(slide(molecules().assign(n_umi=2)), reference())
+
+
+def test_patches_of_pieces_that_lie_far_apart_are_refused():
+    near = molecules()
+    sdata = slide(pd.concat([near, near.assign(x=near.x + 90_000, y=near.y + 90_000)], ignore_index=True))
+    tc.tl.topact(sdata, reference())
+    with pytest.raises(ValueError, match="far apart"):
+        tc.tl.patches(sdata, around="PT", size=20)

@@ -51,6 +51,27 @@ def test_gem(read, header, count, pack):
     assert json.loads(json.dumps(sdata.attrs)) == sdata.attrs
 
 
+def test_a_gem_of_segmented_cells_has_single_spots(read):
+    sdata = read("#BinType=CellBin\n#BinSize=Cell\n#OffsetX=5\ngeneID\tx\ty\tMIDCount\tCellID\nA\t1\t2\t3\t8\n")
+    assert (rows(sdata), global_xy(sdata)) == ([(1, 2, "A", 3, 8)], [[6, 2]])
+
+
+@pytest.mark.parametrize(("sep", "mark"), ["\t.", ";,"])
+def test_thousands_in_a_gem(read, sep, mark):
+    text = "geneID x y MIDCount\nA 12.345 980 1\n".replace(" ", sep).replace(".", mark)
+    with pytest.raises(ValueError, match=r"thousands separators, or pass decimal="):
+        read(text)
+    assert rows(read(text, decimal=mark)) == [(12.345, 980, "A", 1)]
+
+
+@pytest.mark.parametrize("name", ["UMI", "n_counts", "nUMIs", "Total Counts", "n"])
+def test_a_column_that_may_be_counts_is_not_ignored(read, name):
+    text = f"x,y,gene,{name}\n1,2,A,7\n"
+    with pytest.raises(ValueError, match=f"'{name}'.*columns="):
+        read(text)
+    assert [rows(read(text, columns={"count": column}))[0][3] for column in (name, None)] == [7, 1]
+
+
 def test_gem_prefers_symbols_and_falls_back_on_ids(read):
     text = "geneID\tgeneName\tx\ty\tMIDCount\nENSG1\tACTB\t1\t2\t3\nENSG2\t\t1.5\t2\t1.0\n"
     assert rows(read(text)) == [(1, 2, "ACTB", 3), (1.5, 2, "ENSG2", 1)]
@@ -73,7 +94,12 @@ def test_the_pitch_of_a_prototype_chip_is_unknown(read, chip, microns):
 
 @pytest.mark.parametrize(
     ("attributes", "origin"),
-    [({"minX": 1, "minY": 2}, [1, 2]), ({"minX": 50, "minY": 0}, [51, 2]), ({"offsetX": 9, "offsetY": 8}, [10, 10])],
+    [
+        ({"minX": 1, "minY": 2}, [1, 2]),
+        ({"minX": 50, "minY": 0}, [51, 2]),
+        ({"minX": 1, "minY": 1}, [2, 3]),
+        ({"offsetX": 9, "offsetY": 8}, [10, 10]),
+    ],
 )
 def test_gef(tmp_path, attributes, origin):
     molecules = pd.DataFrame({"x": [1, 1, 5], "y": 2, "geneID": ["E1", "E1", "E2"], "geneName": ["Actb", "Actb", ""]})
@@ -228,7 +254,7 @@ def test_bad_arguments(read, tmp_path):
     for name, value in {"min_quality": "20", "microns_per_unit": 0, "scan": "yes", "columns": {"z": "x"}}.items():
         with pytest.raises(ValueError, match=name):
             read(GOOD, **{name: value})
-    with pytest.raises(IsADirectoryError, match="folder"):
+    with pytest.raises(ValueError, match=r"folder .* has no transcripts\.parquet"):
         tc.io.read_transcripts(tmp_path)
     with pytest.raises(FileNotFoundError, match="absent"):
         tc.io.read_transcripts(tmp_path / "absent.gem")

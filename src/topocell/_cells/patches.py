@@ -39,6 +39,11 @@ def find_squares(
 ) -> Squares:
     """Find the structures of some types. The tissue's mask reaches `fringe` spots beyond its molecules."""
     step = max(1, int(side // _BINS_ACROSS_A_PATCH), int(np.ceil(np.sqrt(spots.box.area / _MOST_BINS))))
+    if step > max(1, side / 4):
+        raise ValueError(
+            f"The tissue's extent, {spots.box.shape[1]:,} × {spots.box.shape[0]:,} spots, is too large for patches of "
+            f"{side:g} spots. If its pieces lie far apart, label each on its own; otherwise pass a larger size=."
+        )
     share, tissue = _coarse_shares(spots, numbers, step, n_jobs)
     smallest = min(_SMALLEST_STRUCTURE * SMALLEST_CELL * scale**2, side**2 / 16)
     blobs, needed = find_blobs(share, tissue, side / step, smallest / step**2, min_density)

@@ -92,6 +92,8 @@ def landscapes(
         arguments |= {axis: np.linspace(*arguments[axis]) for axis in ("radii", "codensities") if arguments[axis]}
         if inputs.is_object(data):
             cells = inputs.read_object(data)
+        elif data.is_dir():
+            cells = tc.io.read_transcripts(data, scan=False)
         else:
             columns = [arguments["cell_type_key"] or "cell_type", arguments["groupby"]]
             wanted = list(filter(None, [*columns, compare, test["sample_key"]]))

@@ -89,8 +89,9 @@ def topact(
 ) -> list[str]:
     """Label every spot of a slide with a cell type from a single-cell reference.
 
-    DATA is a file of molecules (Stereo-seq, Xenium, MERSCOPE, CosMx, or any table with x, y and gene), a SpatialData
-    store, or an h5ad file of bins. A .zarr output is a SpatialData store, and an .h5ad one is the table of spots.
+    DATA is a vendor's output folder (Xenium, MERSCOPE, CosMx, Stereo-seq, Visium HD), a file of molecules such as any
+    table with x, y and gene, a SpatialData store, or an h5ad file of bins. A .zarr output is a SpatialData store, and
+    an .h5ad one is the table of spots.
 
     \b
     topocell topact chip.gem.gz -r reference.h5ad -o chip.zarr

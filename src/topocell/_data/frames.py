@@ -1,4 +1,4 @@
-"""Where things lie: pixels, an element's units, coordinate systems and microns."""
+"""Where things lie: pixels, an element's units, and coordinate systems."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain, islice
@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 from .._affine import Frames, Matrix, fit_affine, image_bounds, length_factor, moved, preceded, scaling
 from .._checks import check_key, examples
 from .objects import LINK
-from .platforms import PLATFORMS
 from .records import DERIVED_FROM, SPATIAL, keys_of, record_in
 from .sections import is_mosaic
-from .transcripts import keys as transcripts
 
 _XY = ("x", "y")
 _RUNS = "topact", "fixed_bins"
@@ -65,24 +63,6 @@ def common_units(frames: Mapping[str, Frames]) -> tuple[Frames, list[Matrix | No
         raise ValueError(f"The elements {examples(frames)} share no coordinate system, so they are not one section.")
     back = np.linalg.inv(first[shared[0]])
     return {system: first[system] @ back for system in shared}, [own[shared[0]] for own in frames.values()]
-
-
-def units_of(data: Any, points: Sequence[str]) -> tuple[str, float | None]:
-    """Return the name and the length in microns of the unit of some points elements, as far as a reader told them."""
-    attrs = getattr(data, "attrs", {})
-    reader = attrs.get("spatialdata_io_reader")
-    # Transforming molecules to a reader's global system leaves them in its units, and without their scale.
-    unscaled = bool(points) and length_factor(frames_of(data.points[points[0]]).get("global", 2 * np.eye(3))) == 1
-    if len(points) == 1 and (record := attrs.get(transcripts.ATTRS, {}).get(points[0])):
-        unit, microns, scale = (
-            record[transcripts.UNIT],
-            record[transcripts.MICRONS_PER_UNIT],
-            record.get(transcripts.SCALE, 1),
-        )
-        return ("spot", microns and microns / scale) if unscaled and scale != 1 else (unit or "", microns)
-    if reader == "visium_hd" or (reader == "xenium" and unscaled):
-        return "px", None
-    return next(((p.unit or "", p.microns_per_unit) for p in PLATFORMS if p.name.lower() == reader), ("", None))
 
 
 def finest(raster: Any) -> Any:

@@ -16,6 +16,7 @@ from .transcripts.keys import CONTROL, COUNT, GENE, LOW_QUALITY, NO_GENE, OTHER_
 QUALITY_COLUMN = "qv"
 IS_GENE_COLUMN = "is_gene"
 MIN_QUALITY = 20
+LATTICE = ["array_col", "array_row"]  # of Visium HD
 
 
 _CONTROL_PATTERN = (
@@ -65,6 +66,11 @@ OTHER_NAMES = {
 }
 
 
+_MAYBE_COUNTS = re.compile(
+    r"(?i)n|(n|num|total|raw)?(umi|mid)s?(counts?)?|(n|num|total|raw|gene|molecule|transcript)counts?"
+    r"|(n|num)(molecule|transcript)s|expression|freq(uency)?"
+)
+
 # The vendors' columns that put a molecule in a cell or a nucleus. `cell_id` is also cell_ID and CellID.
 CELL_ID, IN_NUCLEUS = "cell_id", "overlaps_nucleus"
 CELL_COLUMNS = (CELL_ID, "cell", "nucleus_id", "nucleus", IN_NUCLEUS, "CellComp")
@@ -82,6 +88,11 @@ def matching(names: Sequence[str], spelling: str) -> list[str]:
 def column_for(role: str, names: Sequence[str]) -> list[str]:
     """Return the columns that have the most usual name for a gene, a count, a quality score or is_gene."""
     return next(filter(None, (matching(names, spelling) for spelling in OTHER_NAMES[role])), [])
+
+
+def maybe_counts(names: Sequence[str]) -> str | None:
+    """Return a column that could hold each row's molecules, but also a molecule's barcode or its cell's total."""
+    return next((name for name in names if _MAYBE_COUNTS.fullmatch(re.sub(r"[\s_.#-]", "", str(name)))), None)
 
 
 def filter_molecules(

@@ -22,7 +22,7 @@ from .._checks import check_choice, check_integer
 _HEAD_BYTES = 1 << 20
 _HEAD_LINES = 400
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_MAYBE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+MAYBE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:[.,\s']\d{3})+[.,]\d+|(?:[\xa0\u202f']\d{3})+)")
 _TOTAL = re.compile(rb'(?i)[\r\n][ ,;|\t"]*(?:(?:grand )?totals?|sum):?"?[ ,;|\t][^\r\n]*\s*\Z')
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
@@ -354,7 +354,7 @@ def _decimal_mark(path: Path, separator: str, rows: list[Row]) -> str:
     mark = "," if any("," in number for number in numbers) else "."
     marked = [number for number in numbers if mark in number]
     # Spreadsheets write semicolons where the comma is the decimal mark, so only the other mark is in doubt.
-    if marked and (mark == ",") != (separator == ";") and all(map(_MAYBE_GROUPED.fullmatch, marked)):
+    if marked and (mark == ",") != (separator == ";") and all(map(MAYBE_GROUPED.fullmatch, marked)):
         raise ValueError(
             f"In {path}, the {mark!r} of {marked[0]!r} could mark decimals or thousands. "
             f"Pass decimal={mark!r} or save the file without thousands separators."

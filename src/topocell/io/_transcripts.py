@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import h5py
 import numpy as np
 
+from .._affine import Matrix, length_factor
 from .._checks import check_choice, check_positive, examples
 from .._data.platforms import MIN_QUALITY
 from .._data.records import PARAMS, make_record
@@ -58,7 +59,7 @@ def read_transcripts(
     scratch_dir: str | PathLike[str] | None = None,
     n_jobs: int | None = None,
 ) -> SpatialData:
-    r"""Read the molecules of a Stereo-seq, Xenium, MERSCOPE or CosMx file, or of any table with x, y and gene.
+    r"""Read a vendor's output folder, its file of molecules, or any table with x, y and gene.
 
     The format is told from the file's content and the platform from its column names. Memory does not grow
     with the file, and what is dropped is logged and recorded.
@@ -66,7 +67,8 @@ def read_transcripts(
     Parameters
     ----------
     path
-        Delimited text (plain or gzip, including GEM), parquet or GEF.
+        The output folder of Xenium, MERSCOPE, CosMx, Stereo-seq or Visium HD; or delimited text (plain or gzip,
+        including GEM), parquet or GEF.
     min_quality
         Keep molecules whose ``qv`` is at least this, if the file has that column. `None` keeps all.
     drop_controls
@@ -101,6 +103,9 @@ def read_transcripts(
         ``params``, ``scanned``, ``n_rows``, ``n_molecules``, ``n_genes``, ``sections`` and ``dropped`` (molecules, by
         reason). Without a scan, ``n_rows`` is the file's (an estimate for text) and the counts after it are `None`.
 
+    A folder also gives its images, outlines and ``tables["table"]`` of cells, as far as it has them. Visium HD has no
+    molecules, and gives the table of its finest bins.
+
     Examples
     --------
     >>> import pathlib, tempfile
@@ -125,31 +130,37 @@ def read_transcripts(
     check_choice("scan", scan, (None, True, False))
     threads = min(thread_count(n_jobs), _MAX_THREADS)
 
-    source = _open(Path(path).expanduser().absolute(), columns or {}, TextFormat(sep, header, decimal))
-    geometry = source.geometry()
+    path = Path(path).expanduser().absolute()
+    if whole_folder := path.is_dir():
+        from .._data.transcripts import folders
+
+        if (path := folders.find_molecules(path)).is_dir():
+            if section is not None or columns or microns_per_unit is not None:
+                raise ValueError(f"{path} holds bins, to which section=, columns= and microns_per_unit= do not apply.")
+            return folders.read_visium_hd(path)
+    source = _open(path, columns or {}, TextFormat(sep, header, decimal))
+    elements, geometry = dict[str, Any](), source.geometry()
+    if whole_folder:
+        elements, geometry = folders.read_beside(path, source.platform.name, geometry)
     if microns_per_unit is not None:
         geometry = replace(geometry, microns_per_unit=float(microns_per_unit))
     quality = None if min_quality is None else float(min_quality)
     rules = Filter(source, quality, bool(drop_controls), _chosen_section(source, section))
     partitions = Partitions(rules, threads, scratch_dir)
-    record = _record(rules, geometry)
+    record = _record(rules, geometry) | {keys.FOLDER: whole_folder}
     if scan or (scan is None and source.n_rows <= SCAN_ROWS):
         record |= _scan_record(rules, *partitions.scan())
+    record[keys.ANCHORS] = partitions.anchors()
 
     # PointsModel.parse would compute the table to check its index and to list its genes.
     points = partitions.to_dask()
     points.attrs[PointsModel.ATTRS_KEY] = {PointsModel.FEATURE_KEY: keys.GENE}
-    points.attrs[PointsModel.TRANSFORM_KEY] = {"global": _transformation(geometry)}
+    points.attrs[PointsModel.TRANSFORM_KEY] = {"global": _transformation(geometry.to_global)}
     _report(source.path, record)
-    return SpatialData(points={keys.POINTS: points}, attrs={keys.ATTRS: {keys.POINTS: record}})
+    return SpatialData.init_from_elements({keys.POINTS: points} | elements, attrs={keys.ATTRS: {keys.POINTS: record}})
 
 
 def _open(path: Path, chosen: Choices, text_format: TextFormat) -> Source:
-    if path.is_dir():
-        raise IsADirectoryError(
-            f"{path} is a folder. Pass the file of molecules in it, such as transcripts.parquet, "
-            "detected_transcripts.csv, *_tx_file.csv, *.gem.gz or *.gef."
-        )
     if is_parquet(path):
         return ParquetSource(path, chosen)
     return GefSource(path, chosen) if h5py.is_hdf5(path) else TextSource(path, chosen, text_format)
@@ -175,13 +186,13 @@ def _chosen_section(source: Source, section: Any) -> dict[str, str]:
     return {column.lower(): str(value) for column, value in section.items()}
 
 
-def _transformation(geometry: Geometry) -> BaseTransformation:
+def _transformation(matrix: Matrix) -> BaseTransformation:
     from spatialdata.transformations import Affine, Identity, Translation
 
-    axes, scale, (x, y) = (keys.X, keys.Y), geometry.scale, geometry.offset
-    if scale != 1:
-        return Affine(np.array([[scale, 0, x], [0, scale, y], [0, 0, 1]]), input_axes=axes, output_axes=axes)
-    return Translation([x, y], axes=axes) if x or y else Identity()
+    axes, shift = (keys.X, keys.Y), matrix[:2, 2]
+    if not np.array_equal(matrix[:2, :2], np.eye(2)):
+        return Affine(matrix, input_axes=axes, output_axes=axes)
+    return Translation(shift, axes=axes) if shift.any() else Identity()
 
 
 def _record(rules: Filter, geometry: Geometry) -> dict[str, Any]:
@@ -193,7 +204,7 @@ def _record(rules: Filter, geometry: Geometry) -> dict[str, Any]:
         keys.PLATFORM: source.platform.name,
         keys.UNIT: geometry.unit,
         keys.MICRONS_PER_UNIT: geometry.microns_per_unit,
-        keys.SCALE: geometry.scale,
+        keys.SCALE: length_factor(geometry.to_global),
         keys.SOURCE: {"path": str(source.path), "size": size, "modified_ns": modified, "columns": dict(source.columns)},
         keys.SCANNED: False,
         keys.N_ROWS: source.n_rows,

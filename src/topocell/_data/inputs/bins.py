@@ -17,14 +17,16 @@ from ..._parallel import thread_map
 from ..._spots.batches import sort_batch
 from ..frames import positions, table_frames
 from ..objects import LINK, linked_elements
+from ..platforms import LATTICE
 from ..records import SPATIAL, table_name, tables_of
 from ..sections import rows_by, section_column, section_columns
+from ..units import units_of_bins
 from .genes import identifiers_of
 from .matrices import Counts, slide_counts
 from .molecules import Part, check_finite, join_parts, sort_part
 from .source import Reading, Source
 
-_LATTICE = ["array_col", "array_row"]
+_PERSPECTIVE = 0.003
 
 
 def read_bins(data: Any, table_key: str | None, reading: Reading) -> Source:
@@ -54,7 +56,10 @@ def read_bins(data: Any, table_key: str | None, reading: Reading) -> Source:
 
     frames = table_frames(data, table, next(iter(rows_of_sections.values()))[0]) or {"global": np.eye(3)}
     elements, lacking = [] if table_key is None else [table_key], None if SPATIAL in table.obsm else centres
-    return Source(where, sections, identifiers, dropped, frames, elements, section_key, table, lacking)
+    units = units_of_bins(
+        data, table, sections[0].to_units if set(LATTICE) <= set(table.obs) and lacking is None else None
+    )
+    return Source(where, sections, identifiers, dropped, frames, elements, section_key, table, lacking, units)
 
 
 def _sort_chunk(
@@ -85,8 +90,8 @@ def _centres(table: AnnData, sdata: Any, where: str) -> NDArray[np.float64]:
             centres[rows] = xy.reindex(table.obs[link["instance_key"]].iloc[rows]).to_numpy(float)
         check_finite(centres, f"the positions from {examples(regions)}", where)
         return centres
-    if set(_LATTICE) <= set(table.obs):
-        return table.obs[_LATTICE].to_numpy(float)
+    if set(LATTICE) <= set(table.obs):
+        return table.obs[LATTICE].to_numpy(float)
     raise ValueError(f"{where} has no obsm['spatial'], so its bins have no positions.")
 
 
@@ -94,15 +99,17 @@ def _lattice(
     obs: pd.DataFrame, centres: NDArray, rows: NDArray[np.intp], where: str
 ) -> tuple[NDArray[np.float64], Matrix]:
     """Return coordinates in which the bins are upright, and the map from them to the centres."""
-    if not set(_LATTICE) <= set(obs):
+    if not set(LATTICE) <= set(obs):
         return centres, np.eye(3)
-    places = obs[_LATTICE].to_numpy(float)
+    places = obs[LATTICE].to_numpy(float)
     check_finite(places, "obs['array_col'] or obs['array_row']", where)
     picked = rows[:: max(1, len(rows) // 20_000)]
     to_units = fit_affine(places[picked], centres[picked])
+    # A microscope sees the lattice in slight perspective.
+    bins_off = max(0.5, _PERSPECTIVE * np.ptp(places[picked], axis=0).max())
     if (
         to_units is None
-        or np.abs(moved(to_units, places[picked]) - centres[picked]).max() > length_factor(to_units) / 2
+        or np.abs(moved(to_units, places[picked]) - centres[picked]).max() > length_factor(to_units) * bins_off
     ):
         raise ValueError(
             f"In {where}, obsm['spatial'] does not follow obs['array_row'] and obs['array_col']. "

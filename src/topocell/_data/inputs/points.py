@@ -15,9 +15,10 @@ from ..._cluster import compute
 from ..._parallel import thread_map
 from ..columns import as_labels, label_text
 from ..frames import common_units, frames_of
-from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN, column_for
+from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN, column_for, maybe_counts
 from ..sections import section_columns
 from ..transcripts import keys as columns
+from ..units import units_of_points
 from .genes import NAMES, as_text
 from .limits import check_rows
 from .molecules import ROWS_IN_MEMORY, ROWS_ON_DISK, Part, check_finite, join_parts, present_genes, sort_part
@@ -72,7 +73,8 @@ def read_points(sdata: "SpatialData", names: list[str], reading: Reading) -> Sou
     _check_one_section(parts, reading, where)
     genes = present_genes(parts)
     section = join_parts(parts, genes, len(genes), "", np.eye(3), where)
-    return Source(where, [section], {NAMES: genes}, sum((part.dropped for part in parts), Counter()), frames, names)
+    dropped = sum((part.dropped for part in parts), Counter[str]())
+    return Source(where, [section], {NAMES: genes}, dropped, frames, names, units=units_of_points(sdata, names))
 
 
 def _describe(points: Any, where: str, matrix: Matrix | None, reading: Reading) -> _Element:
@@ -82,6 +84,12 @@ def _describe(points: Any, where: str, matrix: Matrix | None, reading: Reading) 
         )
     roles = (columns.COUNT, QUALITY_COLUMN, IS_GENE_COLUMN)
     others = {role: found[0] for role in roles if (found := column_for(role, list(points.columns)))}
+    numeric = [name for name, dtype in points.dtypes.items() if pd.api.types.is_numeric_dtype(dtype)]
+    if columns.COUNT not in others and (unclear := maybe_counts(numeric)):
+        raise ValueError(
+            f"The column {unclear!r} of {where} may say how many molecules a row stands for. "
+            "If so, rename it to 'count'; otherwise drop it."
+        )
     sections = section_columns(points.columns, reading.section_key, where)
     if reading.section is not None and not sections:
         raise ValueError(

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +13,6 @@ from anndata import AnnData
 
 from ..._affine import Frames
 from ..._checks import check_key, examples
-from ..frames import units_of
 from ..platforms import column_for
 from ..records import SPATIAL, keys_of
 from ..sections import are_fields_of_view
@@ -132,5 +131,4 @@ def read_source(data: Any, points: list[str], table_key: str | None, reading: Re
 
     if points and reading.counts_layer is not None:
         raise ValueError(f"counts_layer names a matrix of a table of bins, but points[{points[0]!r}] is being read.")
-    source = read_points(data, points, reading) if points else read_bins(data, table_key, reading)
-    return replace(source, units=units_of(data, points))
+    return read_points(data, points, reading) if points else read_bins(data, table_key, reading)

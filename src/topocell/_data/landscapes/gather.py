@@ -19,8 +19,9 @@ from ..objects import linked_elements
 from ..records import SPATIAL, table_name, tables_of
 from ..sections import is_mosaic, rows_by, section_column
 from ..spots.finding import homes, open_result
-from ..spots.keys import LAYOUT, STORE
+from ..spots.keys import LAYOUT, MICRONS_PER_UNIT, STORE
 from ..spots.record import read_record
+from ..units import microns_of_table
 from .describe import describe
 from .source import describe_regions, describe_rows, rows_of_type
 from .stored import Data
@@ -72,6 +73,7 @@ def gather(
     xy, chosen = coordinates(data, table, where), rows_of_type(data, table_key, params)
     _check_finite(xy[chosen], f"{where}.obsm['spatial']")
     params |= {"table_key": table_key, "groupby": (groupby := _keep_sections_apart(data, table, groupby, where))}
+    params[MICRONS_PER_UNIT] = microns_of_table(data, table_key)
     groups = rows_by(obs, groupby)
     if not groups:
         raise ValueError(f"{where}.obs[{groupby!r}] has no values.")
@@ -126,7 +128,8 @@ def _gather_from_store(sdata: Any, regions: Any, params: dict[str, Any]) -> Clou
     rows = [np.arange(len(xy)) for xy in points]
     described = describe(pd.DataFrame(), None, None, shapes, rows[:1], rows, rows)
     source = {"labels": result.stamp(), "extent": np.array(result.box.shape)} | describe_regions(sdata, regions)
-    return Clouds(points, described, None, _outlines([shapes]), True, params | {"table_key": result.table_key}, source)
+    params |= {"table_key": result.table_key, MICRONS_PER_UNIT: result.grid.get(MICRONS_PER_UNIT)}
+    return Clouds(points, described, None, _outlines([shapes]), True, params, source)
 
 
 def coordinates(data: Data, table: AnnData, where: str) -> np.ndarray:

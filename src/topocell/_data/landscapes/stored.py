@@ -71,6 +71,13 @@ class Collection:
         """What the second parameter is."""
         return self.params.get("function") or "codensity"
 
+    def axis_label(self, name: str) -> str:
+        """Return the name of an axis, with its unit if that is a known length."""
+        microns = self.params.get("microns_per_unit")
+        if not microns or name == self.params.get("function"):
+            return name
+        return f"{name} (µm)" if microns == 1 else f"{name} (units of {microns:.3g} µm)"
+
     @property
     def max_edge(self) -> float:
         """The length above which edges were left out."""

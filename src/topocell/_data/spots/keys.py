@@ -29,6 +29,7 @@ ORIGIN = "origin"
 SHAPE = "shape"
 PIXEL_TO_UNITS = "pixel_to_units"
 N_ROWS = "n_rows"
+LATTICE_TO_UNITS = "lattice_to_units"
 MICRONS_PER_UNIT = "microns_per_unit"
 UNIT = "unit"
 

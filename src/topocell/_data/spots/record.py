@@ -81,6 +81,7 @@ def spots_record(
             names.PIXEL_TO_UNITS: grid.pixel_to_units,
             names.N_ROWS: section.n_bins,
         }
+        | ({names.LATTICE_TO_UNITS: section.to_units} if section.bins else {})
         for grid, section in zip(grids, source.sections, strict=True)
     ]
     unit, microns = source.units

@@ -9,12 +9,13 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from ..._affine import Frames, length_factor, preceded, scaling
+from ..._affine import Frames, length_factor, moved, preceded, scaling
 from ..._spots.grid import Box, tiles_touching
 from ..._spots.slide import distinct_rows
 from ..columns import as_labels, numbers_among
 from ..frames import finest, frames_of, positions, table_frames
 from ..inputs.matrices import Counts, slide_counts
+from ..platforms import LATTICE
 from ..records import SPATIAL, OutOfDateError, Record, rows_digest, table_name
 from . import keys as names
 from .fields import candidates_in, given_numbers, raster_values
@@ -56,6 +57,11 @@ class TableResult(Result):
     def _index(self) -> tuple[NDArray[np.intp], NDArray[np.int64], NDArray[np.int64]]:
         """The table's rows by raster row, with their raster row and column."""
         centres, order = positions(self.table, self._where)[self.rows], np.arange(self.table.n_obs)[self.rows]
+        if names.LATTICE_TO_UNITS in self.grid and set(LATTICE) <= set(self.table.obs):
+            # Bins were labelled by their place in the lattice, from which their centres stray in perspective.
+            upright = moved(self.grid[names.LATTICE_TO_UNITS], self.table.obs[LATTICE].to_numpy(float)[self.rows])
+            near = np.abs(upright - centres).max(initial=0) <= 10 * length_factor(self.grid[names.LATTICE_TO_UNITS])
+            centres = upright if near else centres
         rows, columns = self.pixels(centres)
         if len(rows) and not self._as_labelled(centres, rows, columns):
             cause = f"the positions in {self._where}.obsm['spatial'] have changed since, or are repeated"

@@ -19,6 +19,7 @@ from ..sections import section_column
 from ..spots import keys as topact
 from ..spots.finding import open_result, renames_since
 from ..spots.result import Result
+from ..transcripts.keys import MICRONS_PER_UNIT
 from . import keys
 
 
@@ -125,6 +126,8 @@ class Section:
         source: dict[str, Any] = {"labels": self.result.stamp()} if self.labelled else {}
         source |= {} if cells is None else {"cells": cells.digest()}
         origin = {"key": self.key, "section": None if self.section is None else label_text(self.section)}
+        if self.labelled and (microns := self.result.grid.get(MICRONS_PER_UNIT)):
+            entries[MICRONS_PER_UNIT] = microns
         return make_record(kind, origin | params, source, **entries)
 
     def made(self, record: Record) -> bool:

@@ -4,7 +4,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..._checks import check_choice, examples
-from ..platforms import CELL_COLUMNS, GEM_COUNTS, OTHER_NAMES, PLATFORMS, STEREO_SEQ, Platform, column_for, matching
+from ..platforms import (
+    CELL_COLUMNS,
+    GEM_COUNTS,
+    OTHER_NAMES,
+    PLATFORMS,
+    STEREO_SEQ,
+    Platform,
+    column_for,
+    matching,
+    maybe_counts,
+)
 from ..sections import section_columns
 from .keys import COUNT, GENE, X, Y
 
@@ -40,6 +50,12 @@ def find_columns(path: Path, names: Sequence[str], chosen: Choices) -> tuple[Pla
         raise ValueError(f"{path} has no column for {' or '.join(missing)} among {listed}. Pass columns={hint}.")
     if len(set(found.values())) < len(found):
         raise ValueError(f"One column of {path} would have two meanings: {found}. Name the others in columns= too.")
+    unused = [name for name in names if name not in found.values()]
+    if COUNT not in (*found, *chosen) and (unclear := maybe_counts(unused)):
+        raise ValueError(
+            f"The column {unclear!r} of {path} may say how many molecules a row stands for. "
+            f"If so, pass columns={{'count': {unclear!r}}}; otherwise columns={{'count': None}}."
+        )
     # CosMx numbers its cells anew in each field of view.
     spellings = (*CELL_COLUMNS, "fov") if platform.name == "CosMx" else CELL_COLUMNS
     cells = [name for name in names if any(matching([name], spelling) for spelling in spellings)]

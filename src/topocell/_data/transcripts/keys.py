@@ -7,6 +7,10 @@ Y = "y"
 GENE = "gene"
 COUNT = "count"
 
+# Of a vendor's folder: the table of cells, and their outlines.
+CELLS = "table"
+OUTLINES = "cell_boundaries"
+
 # The record, in ``sdata.attrs[ATTRS][POINTS]``. A value that only a full pass can tell is None without one.
 ATTRS = "topocell"
 PLATFORM = "platform"
@@ -14,6 +18,8 @@ UNIT = "unit"
 MICRONS_PER_UNIT = "microns_per_unit"
 SCALE = "scale"  # the units of the global system in one of the element
 SOURCE = "source"  # the file's path, size and time of change, and the columns that were read
+FOLDER = "folder"  # whether the files beside it were read too
+ANCHORS = "anchors"  # [row, gene, x, y] of a few molecules, which tell whether they have been moved
 SCANNED = "scanned"
 N_ROWS = "n_rows"  # of the element if scanned, else of the file (estimated for text)
 N_MOLECULES = "n_molecules"

@@ -26,6 +26,7 @@ from .keys import COUNT, GENE, X, Y
 
 # Without a scan the partitions' lengths are unknown, and their row labels start this far apart.
 _INDEX_STRIDE = 1 << 32
+_ANCHORS = 32
 
 
 class Partitions:
@@ -44,12 +45,13 @@ class Partitions:
         self._end = self._source.n_partitions * _INDEX_STRIDE
         self._categories: dict[str, pd.CategoricalDtype] = {}
         tally = Tally()
-        self._empty = rules.apply(self._source.sample(), tally).schema.empty_table()
+        self._sample = rules.apply(self._source.sample(), tally)[:1000]
+        self._empty = self._sample.schema.empty_table()
         self._fractional = tally.fractional
         self._remove_folder = weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_remove_folder"}
+        return {name: value for name, value in vars(self).items() if name not in ("_remove_folder", "_sample")}
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -73,6 +75,15 @@ class Partitions:
         self._categories = {role: _sorted_categories(names) for role, names in tally.names.items()}
         self._fractional = tally.fractional
         return tally, self._end
+
+    def anchors(self) -> list[list[Any]]:
+        """Return the row, gene, x and y of a few molecules of the first partition, if it is quick to read."""
+        if not (self._categories or self._source.seekable):
+            return []
+        table = self._table(next(iter(self._starts))) if self._categories else self._sample
+        rows = np.arange(len(table))[:: 1 + len(table) // _ANCHORS]
+        chosen = table.select([GENE, X, Y]).take(rows).to_pylist()
+        return [[int(row), *values.values()] for row, values in zip(rows, chosen, strict=True)]
 
     def to_dask(self) -> dd.DataFrame:
         """Return the lazy table."""

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from ..._affine import Matrix
 from ..platforms import IS_GENE_COLUMN, QUALITY_COLUMN, Platform
 from .keys import COUNT, X, Y
 
@@ -20,12 +22,11 @@ VALUE_TYPES = dict.fromkeys((X, Y, COUNT, QUALITY_COLUMN), pa.float64()) | {IS_G
 
 @dataclass(frozen=True)
 class Geometry:
-    """The unit of the coordinates, and the map ``scale * xy + offset`` to the global coordinate system."""
+    """The unit of the coordinates, and their map to the global coordinate system."""
 
     unit: str | None
     microns_per_unit: float | None
-    scale: float = 1
-    offset: tuple[float, float] = (0, 0)
+    to_global: Matrix = field(default_factory=lambda: np.eye(3))
 
 
 class Source(ABC):

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
+from ..._affine import scaling
 from ..platforms import STEREO_SEQ
 from .columns import Choices, find_columns
 from .keys import COUNT, GENE, X, Y
@@ -37,15 +37,17 @@ def gem_geometry(source: Source, preamble: Sequence[str]) -> Geometry:
 
     chip = header.get("stereo-seqchip", header.get("stereochip"))
     pitch = source.platform.microns_per_unit if chip is None or _HALF_MICRON_CHIP.match(chip) else None
-    spots = Geometry(source.platform.unit, pitch, offset=(number("OffsetX", 0), number("OffsetY", 0)))
-    bin_size = number("BinSize", 1, minimum=0)
+    spots = Geometry(source.platform.unit, pitch, scaling(1, number("OffsetX", 0), number("OffsetY", 0)))
+    # The rows of segmented cells are still single spots.
+    of_cells = any("cell" in header.get(key, "").lower() for key in ("bintype", "binsize"))
+    bin_size = 1 if of_cells else number("BinSize", 1, minimum=0)
     if bin_size == 1:
         return spots
     # Some tools number the bins; others give each the position of one of its spots.
     sample = source.sample().drop_null()
     if not any((np.diff(sample[axis].to_numpy()) % bin_size).any() for axis in (X, Y)):
         return spots
-    return replace(spots, unit="bin", microns_per_unit=pitch and pitch * bin_size, scale=bin_size)
+    return Geometry("bin", pitch and pitch * bin_size, spots.to_global @ scaling(bin_size))
 
 
 class GefSource(Source):
@@ -82,12 +84,19 @@ class GefSource(Source):
 
         offset = attribute("offsetX"), attribute("offsetY")
         least = attribute("minX"), attribute("minY")
-        # Older files keep the offset in minX and minY, which shows in coordinates that lie below these.
-        sample = self.sample()
-        if not any(offset) and any((sample[a].to_numpy() < low).any() for a, low in zip((X, Y), least, strict=True)):
+        # The vendor's tools keep the offset in minX and minY. Some others put the least coordinates there.
+        if not any(offset) and any(least) and not self._starts_at(least):
             offset = least
         nanometres = attribute("resolution")
-        return Geometry(self.platform.unit, nanometres / 1000 or self.platform.microns_per_unit, offset=offset)
+        return Geometry(self.platform.unit, nanometres / 1000 or self.platform.microns_per_unit, scaling(1, *offset))
+
+    def _starts_at(self, corner: tuple[float, float]) -> bool:
+        least = np.full(2, np.inf)
+        for table in self.tables(range(self.n_partitions), 1):
+            least = np.minimum(least, [table[axis].to_numpy().min(initial=2**31 - 1) for axis in (X, Y)])
+            if (least < corner).any():
+                break
+        return bool((least == corner).all())
 
     def sample(self) -> pa.Table:
         return self.parse((0, min(self.n_rows, 100_000)))

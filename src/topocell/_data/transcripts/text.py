@@ -13,7 +13,7 @@ from isal import igzip
 
 from ..._log import logger
 from ..platforms import CELL_ID, IN_NUCLEUS, STEREO_SEQ, matching
-from ..text_table import TextFormat, find_layout, open_bytes, parse_rows
+from ..text_table import MAYBE_GROUPED, TextFormat, find_layout, open_bytes, parse_rows
 from .columns import Choices, find_columns, is_header
 from .keys import COUNT, GENE, X, Y
 from .source import VALUE_TYPES, Geometry, Source, count_partitions
@@ -38,6 +38,8 @@ class TextSource(Source):
             head = stream.read(_SAMPLE_BYTES)
             self._newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
             self._head = head + self._rest_of_line(stream)
+        if self.platform == STEREO_SEQ and text_format.decimal is None:
+            self._check_not_grouped()
         self.n_rows, self._ratio = self._probe_gzip() if self.layout.gzip else (self._probe_plain(), 1.0)
         self.n_partitions = count_partitions(self.n_rows)
 
@@ -83,6 +85,16 @@ class TextSource(Source):
             table = table.drop_columns(GENE).append_column(GENE, genes).select(list(types))
         texts = self.columns.keys() - VALUE_TYPES
         return pa.table({role: table[role].dictionary_encode() if role in texts else table[role] for role in types})
+
+    def _check_not_grouped(self) -> None:
+        """Refuse numbers like 18.504 where only whole ones are expected."""
+        cells = self._parse(self._head, {role: pa.string() for role in (X, Y, COUNT) if role in self.columns})
+        marked = [cell for column in cells.to_pydict().values() for cell in column if self.layout.decimal in cell]
+        if marked and all(map(MAYBE_GROUPED.fullmatch, marked)):
+            raise ValueError(
+                f"A GEM holds whole numbers, but {self.path} has {marked[0]!r}. Save it without thousands separators, "
+                f"or pass decimal={self.layout.decimal!r} if these are fractions."
+            )
 
     def _cell_type(self, name: str) -> pa.DataType:
         if matching([name], IN_NUCLEUS):

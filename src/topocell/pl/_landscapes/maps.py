@@ -223,7 +223,9 @@ def landscape_profile(
             error = members.std(axis=0, ddof=1) / np.sqrt(len(members))
             panel.fill_between(axis, mean - error, mean + error, color=color, alpha=0.25, linewidth=0)
     shown, summed = (keys.RADIUS, stored.value_name)[:: 1 if along == keys.RADIUS else -1]
-    panel.set(xlabel=plain(shown), ylabel=f"{_height_label(stored, k)}, integrated over {plain(summed)}")
+    panel.set(
+        xlabel=plain(stored.axis_label(shown)), ylabel=f"{_height_label(stored, k)}, integrated over {plain(summed)}"
+    )
     panel.margins(x=0)
     if groupby is not None:
         side_legend(panel, list(labels.categories), colors, groupby)
@@ -233,7 +235,7 @@ def landscape_profile(
 def _draw_map(panel: Axes, stored: Collection, values: np.ndarray, top: float, cmap: Any, *, signed: bool) -> AxesImage:
     (left, right), (low, high) = ((axis[0] - step(axis) / 2, axis[-1] + step(axis) / 2) for axis in stored.grid)
     top = top or 1.0
-    panel.set(xlabel=plain(stored.value_name), ylabel=keys.RADIUS)
+    panel.set(xlabel=plain(stored.axis_label(stored.value_name)), ylabel=stored.axis_label(keys.RADIUS))
     panel.grid(False)
     return panel.imshow(
         values.T,

@@ -90,7 +90,8 @@ def mph_landscape(
     ``points``, ``outlines``
         The x, y and codensity of each cloud's points in turn, and each cloud's region as WKT.
     ``params``, ``derived_from``
-        The arguments, and what tells later steps whether the points have changed.
+        The arguments with ``microns_per_unit``, if it is known, and what
+        tells later steps whether the points have changed.
 
     Examples
     --------

@@ -206,3 +206,12 @@ def test_unlike_landscapes_are_not_joined(examples, change, message):
     tc.tl.mph_landscape(examples, groupby="cloud", key_added="other", **AXES | change)
     with pytest.raises(ValueError, match=message):
         tc.tl.join_landscapes([examples, examples], key=[KEY, "other"])
+
+
+def test_landscapes_in_other_units_are_not_joined():
+    parts = [tc.datasets.point_cloud("ring", n_points=30) for _ in range(2)]
+    for adata, microns in zip(parts, (1, 0.5), strict=True):
+        tc.tl.mph_landscape(adata, radii=np.arange(8), codensities=np.arange(8))
+        adata.uns["mph_landscape"]["params"]["microns_per_unit"] = microns
+    with pytest.raises(ValueError, match=r"units of 1 and 0\.5 µm"):
+        tc.tl.join_landscapes(parts)

@@ -171,3 +171,13 @@ def test_a_changed_file_is_refused(write, molecules):
 def test_one_section_leaves_some_partitions_empty(write, molecules, scan):
     path = write("csv", molecules.assign(section=molecules.x // 1000))
     assert_same(tc.io.read_transcripts(path, section=1, scan=scan)["transcripts"].compute(), molecules[1000:2000])
+
+
+@pytest.mark.parametrize("scan", [True, False])
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
+def test_cells_stay_with_their_molecules_in_every_partition(tmp_path, small_partitions, name, scan):
+    table = pd.DataFrame({"x": np.arange(3000), "y": 0, "gene": np.resize(["A", "Blank-1", "B"], 3000)})
+    table["cell_id"] = "c" + table["x"].astype(str)
+    (table.to_parquet if name.endswith("parquet") else table.to_csv)(tmp_path / name)
+    found = tc.io.read_transcripts(tmp_path / name, scan=scan)["transcripts"].compute()
+    assert found["cell_id"].tolist() == [f"c{x:.0f}" for x in found["x"]] and len(found) == 2000

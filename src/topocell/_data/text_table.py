@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -185,12 +186,18 @@ def read_sheet(path: Path, is_header: IsHeader | None = None) -> pd.DataFrame:
         return read_table(path, TextFormat())
     with open_bytes(path) as (stream, _):
         try:
-            lines = stream.read().decode("utf-8-sig").splitlines()
+            text = stream.read().decode("utf-8-sig")
         except UnicodeDecodeError:
             raise _not_utf8(path) from None
-    lines = [line for line in lines if line.strip(_FILLER) and not line.lstrip('"').startswith("# ")]
-    separator = max("\t;,|", key=lambda mark: sum(len(_cells(line, mark)) > 1 for line in lines))
-    rows = [_cells(line, separator) for line in lines]
+
+    def split(mark: str) -> list[Row]:
+        rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True)
+        return [[cell.strip() for cell in row] for row in rows if "".join(row).strip() and row[0][:2] != "# "]
+
+    try:
+        rows = max(map(split, "\t;,|"), key=lambda rows: sum(len(row) > 1 for row in rows))
+    except csv.Error as error:
+        raise ValueError(f"{path} cannot be read: {error}.") from None
     header = next((i for i, row in enumerate(rows) if is_header and is_header(row)), 0)
     if len(rows) < header + 2:
         raise ValueError(f"{path} has no rows under a header.")
@@ -198,7 +205,7 @@ def read_sheet(path: Path, is_header: IsHeader | None = None) -> pd.DataFrame:
     if all(len(row) == len(names) + 1 and row[-1] for row in body):
         names.insert(0, "")  # R writes no name above its row names
     if long := next((row for row in body if any(row[len(names) :])), None):
-        raise ValueError(f"In {path}, the row {separator.join(long)!r} has more fields than the header.")
+        raise ValueError(f"In {path}, the row {long} has more fields than the header.")
     table = pd.DataFrame([(row + [""] * len(names))[: len(names)] for row in body], columns=names)
     return table.loc[:, [bool(name) for name in names]]
 

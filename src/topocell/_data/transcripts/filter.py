@@ -70,7 +70,7 @@ class Filter:
             if role != GENE:
                 _note(tally.sections, role, text.select(slice(None)))
         for name in self.source.cells:
-            columns[name] = table[name] if isinstance(kept, slice) else table[name].filter(keep)
+            columns[name] = (table[name] if isinstance(kept, slice) else table[name].filter(keep)).combine_chunks()
         return pa.table(columns)
 
     def _without_empty_rows(self, table: pa.Table) -> pa.Table:

@@ -90,4 +90,5 @@ def tops(
     used = None if everything else list(adata.var_names[columns])
     params = {"layer": layer, "negative": negative, "groupby": groupby, "markers": used}
     record = step_record(adata, "tops", params, n_negative=n_negative)
-    return install(adata, copy=copy, layers={key_added: scores}, uns={key_added: record, keys.arcsinh(key_added): None})
+    uns, obsm = {key_added: record, keys.arcsinh(key_added): None}, {keys.steps(key_added): None}
+    return install(adata, copy=copy, layers={key_added: scores}, obsm=obsm, uns=uns)

@@ -209,6 +209,9 @@ def _check_comparable(first: Collection, other: Collection, both: str) -> None:
                 f"{both} are on different grids ({name}: {spans}), so their landscapes cannot be compared. "
                 "Compute both with the same radii= and codensities=."
             )
+    units = [part.params.get("microns_per_unit") or 0 for part in (first, other)]
+    if all(units) and not abs(np.diff(np.log(units))) < 0.01:
+        raise ValueError(f"{both} have units of {units[0]:.3g} and {units[1]:.3g} µm, so they cannot share a grid.")
     for name in _MUST_AGREE:
         if (ours := first.params.get(name)) != (theirs := other.params.get(name)):
             raise ValueError(f"{both} differ in {name} ({ours} and {theirs}), so their landscapes cannot be compared.")

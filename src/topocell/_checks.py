@@ -37,7 +37,9 @@ def check_positive(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a positive number, got {value!r}.")
 
 
-def check_integer(name: str, value: Any, minimum: int = 1) -> None:
-    """Refuse anything but an integer of at least `minimum`."""
+def check_integer(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> None:
+    """Refuse anything but an integer from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+    if int(value) > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, got {value:,}.")

@@ -165,7 +165,7 @@ def test_logged_profiles(base):
 
 def test_numbers_about_the_genes_are_no_types():
     numbers = np.random.default_rng(0).integers(500, 50_000, 150)
-    assert_same(shares(PROFILES.assign(entrez_id=numbers, Length=numbers)), PROFILES)
+    assert_same(shares(PROFILES.assign(entrez_id=numbers, Length=numbers, mean=PROFILES.mean(axis=1))), PROFILES)
     for profiles in (PROFILES, (2000 * PROFILES).round()):
         with pytest.raises(ValueError, match="'bp' looks like numbers about the genes"):
             shares(profiles.assign(bp=numbers))

@@ -161,6 +161,10 @@ def test_the_columns_of_cells_keep_their_names_and_values(read, tmp_path, axes, 
     assert list(read(content, columns={"cells": None})["transcripts"].columns) == ["x", "y", "gene", "count"]
 
 
+def test_ids_beyond_64_bits_are_text(read):
+    assert rows(read(f"global_x, global_y, gene, cell_id\n1, 2, A, {2**100}\n")) == [(1, 2, "A", 1, str(2**100))]
+
+
 def test_a_column_of_cells_with_another_name_and_gaps(read):
     table = pd.DataFrame({"x": 1, "y": 1, "gene": ["A", "B"], "mask": pd.array([7, None], "Int32")})
     assert rows(read(table, columns={"cells": "mask"})) == [(1, 1, "A", 1, 7), (1, 1, "B", 1, -1)]

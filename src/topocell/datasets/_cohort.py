@@ -8,8 +8,9 @@ import pandas as pd
 from anndata import AnnData
 
 from .._checks import check_choice, check_integer, check_key, check_positive
+from .._data.records import Seed
 from .._data.study import keys
-from ._kidney import CAPTURE, KIDNEY_CELLS, MAX_SIZE, Seed, _profiles_and_shares, tissue_with_truth
+from ._kidney import CAPTURE, KIDNEY_CELLS, MAX_SIZE, _profiles_and_shares, tissue_with_truth
 from ._layout import nearest_centres
 from ._molecules import draw_molecules
 
@@ -84,14 +85,14 @@ def synthetic_cohort(
     >>> [sdata.attrs["condition"] for sdata in cohort.values()]
     ['ring', 'scattered', 'control']
     """
+    from spatialdata.models import ShapesModel
+
     conditions = [conditions] if isinstance(conditions, str) else list(conditions)
     for condition in conditions:
         check_choice("conditions", condition, CONDITIONS)
     check_integer("n_samples", n_samples)
     check_integer("n_sections", n_sections)
-    check_integer("size", size, _PLOT)
-    if size > MAX_SIZE:
-        raise ValueError(f"size must be at most {MAX_SIZE:,}, got {size:,}.")
+    check_integer("size", size, _PLOT, MAX_SIZE)
     check_positive("capture", capture)
     if variation != 0:
         check_positive("variation", variation)
@@ -110,7 +111,7 @@ def synthetic_cohort(
             cells, types = _cells(layout, size, profiles.columns, shares, random)
             molecules = draw_molecules(types[cells], profiles * capture, diffusion=diffusion, rng=random)
             sdata = tissue_with_truth(molecules, cells, pd.Categorical.from_codes(types, profiles.columns.astype(str)))
-            sdata.shapes[GLOMERULI] = _circles(layout)
+            sdata.shapes[GLOMERULI] = ShapesModel.parse(layout.glomeruli, geometry=0, radius=layout.radii)
             name = f"{condition}_{sample + 1}"
             sdata.attrs |= {keys.SAMPLE: name, keys.CONDITION: condition}
             cohort[name if n_sections == 1 else f"{name}_{section + 1}"] = sdata
@@ -171,9 +172,3 @@ def _cells(
         cells[disk((y, x), _IMMUNE_RADIUS * random.uniform(0.9, 1.1), shape=cells.shape)] = len(types)
         types.append(immune)
     return cells, np.array(types)
-
-
-def _circles(layout: Layout) -> object:
-    from spatialdata.models import ShapesModel
-
-    return ShapesModel.parse(layout.glomeruli, geometry=0, radius=layout.radii)

@@ -9,15 +9,13 @@ from anndata import AnnData
 from scipy.sparse import csr_matrix, vstack
 
 from .._checks import check_integer, check_key, check_positive, examples
-from .._data.records import SPATIAL
+from .._data.records import SPATIAL, Seed
 from .._data.transcripts import keys as transcripts
 from ._layout import nearest_centres, sized_cells, smooth_factors
 from ._molecules import MICRONS_PER_SPOT, check_within, draw_molecules
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
-
-Seed = int | np.random.Generator | None
 
 # The cells of each type in the kidney reference of Benjamin et al. (2024).
 KIDNEY_CELLS = {
@@ -143,9 +141,7 @@ def synthetic_tissue(
     >>> tc.datasets.synthetic_tissue(size=100).tables["truth"].n_obs
     25
     """
-    check_integer("size", size)
-    if size > MAX_SIZE:
-        raise ValueError(f"size must be at most {MAX_SIZE:,}, got {size:,}.")
+    check_integer("size", size, 1, MAX_SIZE)
     n_cells = max(1, size**2 // _SPOTS_PER_CELL) if n_cells is None else n_cells
     check_integer("n_cells", n_cells)
     check_positive("capture", capture)

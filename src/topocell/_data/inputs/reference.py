@@ -28,6 +28,7 @@ _CELLS_BEHIND_A_MEAN = 10
 _ABOUT_GENES = re.compile(
     r"(?i)entrez.*|(gene|transcript|exon|tx|hgnc|ncbi)[ _.]?(id|length|size|start|end)|length|(start|end)_position"
     r"|chrom(osome)?(_name)?|gc[ _.]content|n_cells|highly_variable.*"
+    r"|(mean|average|total|sum)s?([ _.](counts|expression))?|(variance|dispersion)s?(_norm)?"
 )
 
 

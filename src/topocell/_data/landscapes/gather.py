@@ -26,8 +26,6 @@ from .describe import describe
 from .source import describe_regions, describe_rows, rows_of_type
 from .stored import Data
 
-_LABEL_COLUMNS = ("topact", "cell_type")  # the default, and what is tried in a table that lacks it
-
 
 @dataclass(frozen=True)
 class Clouds:
@@ -62,14 +60,9 @@ def gather(
 
     table_key, table = _choose_table(data, table_key, cell_type_key, cell_type is not None, (groupby, function))
     obs, where = table.obs, table_name(table_key)
-    if (
-        cell_type is not None
-        and cell_type_key == _LABEL_COLUMNS[0]
-        and cell_type_key not in obs
-        and _LABEL_COLUMNS[1] in obs
-    ):
-        logger.info(f"Taking cell types from obs[{_LABEL_COLUMNS[1]!r}].")
-        params["cell_type_key"] = _LABEL_COLUMNS[1]
+    if cell_type is not None and cell_type_key == "topact" and "topact" not in obs and "cell_type" in obs:
+        logger.info("Taking cell types from obs['cell_type'].")
+        params["cell_type_key"] = "cell_type"
     xy, chosen = coordinates(data, table, where), rows_of_type(data, table_key, params)
     _check_finite(xy[chosen], f"{where}.obsm['spatial']")
     params |= {"table_key": table_key, "groupby": (groupby := _keep_sections_apart(data, table, groupby, where))}
@@ -94,15 +87,8 @@ def gather(
         values = [column[rows] for rows in members]
         _check_finite(np.concatenate(values), f"{where}.obs[{function!r}]")
 
-    described = describe(
-        obs,
-        groupby,
-        None if groupby is None else pd.Index(list(groups)),
-        shapes[0],
-        list(groups.values()),
-        pools,
-        members,
-    )
+    names = None if groupby is None else pd.Index(list(groups))
+    described = describe(obs, groupby, names, shapes[0], list(groups.values()), pools, members)
     source = describe_rows(table, params, chosen, groups, described) | describe_regions(data, regions)
     return Clouds([xy[rows] for rows in members], described, values, _outlines(shapes), True, params, source)
 

@@ -85,11 +85,8 @@ def compare_with_source(
 ) -> tuple[NDArray[np.bool_] | None, dict[str, Any]]:
     """Return the clouds whose rows are still there (`None` for all) and their columns that have changed, or refuse."""
     table = tables_of(data)[name]
-    stale = partial(
-        OutOfDateError,
-        f"uns[{key!r}]",
-        call="tl.landscape_subsample" if params.get("n_repeats") else "tl.mph_landscape",
-    )
+    call = "tl.landscape_subsample" if params.get("n_repeats") else "tl.mph_landscape"
+    stale = partial(OutOfDateError, f"uns[{key!r}]", call=call)
     if "regions" in source:
         shapes = describe_regions(data, params["regions"], source["region_columns"])
         if shapes and shapes["regions"] != source["regions"]:
@@ -131,10 +128,8 @@ def compare_with_source(
     )
     if not groups or len(set(group_of) - {-1}) < len(groups):
         raise changed
-    kept, values = (
-        group_of >= 0,
-        _group_values(table.obs, [c for c in source["columns"] if c in table.obs], chosen, groups),
-    )
+    kept = group_of >= 0
+    values = _group_values(table.obs, [c for c in source["columns"] if c in table.obs], chosen, groups)
     columns = {}
     for number, column in enumerate(source["columns"]):
         now = values.get(column)

@@ -173,7 +173,7 @@ class Partitions:
 def _cell_column(values: pa.ChunkedArray) -> Any:
     """Return one dtype for every partition, whether or not it has gaps."""
     if pa.types.is_string(values.type):
-        return pd.arrays.ArrowStringArray(pc.ascii_trim_whitespace(values))
+        return pd.arrays.ArrowStringArray(values)
     if pa.types.is_floating(values.type):
         return values.to_numpy()
     # The vendors write -1 or 0 for no cell.

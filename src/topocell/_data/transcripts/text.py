@@ -38,6 +38,10 @@ class TextSource(Source):
             head = stream.read(_SAMPLE_BYTES)
             self._newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
             self._head = head + self._rest_of_line(stream)
+        try:
+            self.sample()
+        except ValueError:  # such as ids beyond 64 bits; any other fault shows again below
+            self.cells = dict.fromkeys(cells, pa.string())
         if self.platform == STEREO_SEQ and text_format.decimal is None:
             self._check_not_grouped()
         self.n_rows, self._ratio = self._probe_gzip() if self.layout.gzip else (self._probe_plain(), 1.0)
@@ -83,8 +87,10 @@ class TextSource(Source):
             by_id = parse_rows(self.layout, block, {self.layout.columns.index(ids[0]): pa.string()})[0]
             genes = pc.if_else(pc.equal(table[GENE], ""), by_id, table[GENE])
             table = table.drop_columns(GENE).append_column(GENE, genes).select(list(types))
-        texts = self.columns.keys() - VALUE_TYPES
-        return pa.table({role: table[role].dictionary_encode() if role in texts else table[role] for role in types})
+        columns = {role: table[role] for role in types}
+        columns |= {role: table[role].dictionary_encode() for role in self.columns if role not in VALUE_TYPES}
+        columns |= {name: pc.ascii_trim_whitespace(table[name]) for name in self.cells if types[name] == pa.string()}
+        return pa.table(columns)
 
     def _check_not_grouped(self) -> None:
         """Refuse numbers like 18.504 where only whole ones are expected."""

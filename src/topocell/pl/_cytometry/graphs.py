@@ -171,10 +171,9 @@ def embedding(
     if values is None or color is None:
         canvas.scatter(points[:, 0], points[:, 1], s=area, color="0.4", linewidths=0, rasterized=True)
     elif group is not None:
-        canvas.scatter(
-            points[values == 0, 0], points[values == 0, 1], s=area, color=NO_LABEL, linewidths=0, rasterized=True
-        )
-        canvas.scatter(points[values == 1, 0], points[values == 1, 1], s=2 * area, color="tab:red", linewidths=0)
+        (x, y), chosen = points.T, values == 1
+        canvas.scatter(x[~chosen], y[~chosen], s=area, color=NO_LABEL, linewidths=0, rasterized=True)
+        canvas.scatter(x[chosen], y[chosen], s=2 * area, color="tab:red", linewidths=0)
         side_legend(canvas, [group, "other"], ["tab:red", NO_LABEL], color)
     else:
         _scatter(canvas, adata, points, values, color, sizes=area, cmap=cmap, title=color)

@@ -57,10 +57,8 @@ def populations(
         Show only the first so many, which after :func:`topocell.tl.rare_populations` are the highest ranked.
     cmap
         The colour map.
-    ax
-        The axes to draw in.
-    show
-        Whether to show the figure; by default, unless `ax` is given.
+    ax, show
+        As in :func:`topocell.pl.embedding`.
 
     Returns
     -------
@@ -138,10 +136,8 @@ def marker_correlation(
         Order the markers as the dendrogram does.
     annotate
         Write the values in the cells; by default for up to 15 markers.
-    ax
-        The axes to draw in.
-    show
-        Whether to show the figure; by default, unless `ax` is given.
+    ax, show
+        As in :func:`topocell.pl.embedding`.
 
     Returns
     -------
@@ -184,10 +180,8 @@ def marker_dendrogram(
         Events after :func:`topocell.tl.marker_correlation`.
     key
         Its `key_added`.
-    ax
-        The axes to draw in.
-    show
-        Whether to show the figure; by default, unless `ax` is given.
+    ax, show
+        As in :func:`topocell.pl.embedding`.
 
     Returns
     -------

@@ -24,10 +24,8 @@ def xshift_elbow(adata: AnnData, key: str = keys.XSHIFT, *, ax: Axes | None = No
         Events after :func:`topocell.tl.xshift`.
     key
         Its `key_added`.
-    ax
-        The axes to draw in.
-    show
-        Whether to show the figure; by default, unless `ax` is given.
+    ax, show
+        As in :func:`topocell.pl.embedding`.
 
     Returns
     -------
@@ -62,10 +60,8 @@ def marker_panel(
         Events after :func:`topocell.tl.marker_panel`.
     key
         Its `key_added`.
-    ax
-        The axes to draw in.
-    show
-        Whether to show the figure; by default, unless `ax` is given.
+    ax, show
+        As in :func:`topocell.pl.embedding`.
 
     Returns
     -------

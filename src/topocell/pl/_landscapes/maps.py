@@ -137,17 +137,10 @@ def landscape_difference(
     stored = load(data, key, table_key)
     test = stored.test
     if test is not None and groupby in (None, test[PARAMS]["groupby"]):
-        tested = test[PARAMS]
-        groupby, groups = tested["groupby"], list(test["groups"]) if groups is None else groups
-        sample_key, k = (
-            (tested.get("sample_key") or False) if sample_key is None else sample_key,
-            tested["k"] if k is None else k,
-        )
-        if (sample_key, k, set(map(str, groups))) != (
-            tested.get("sample_key") or False,
-            tested["k"],
-            set(test["groups"]),
-        ):
+        tested_samples, tested_k = test[PARAMS].get("sample_key") or False, test[PARAMS]["k"]
+        groupby, groups = test[PARAMS]["groupby"], list(test["groups"]) if groups is None else groups
+        sample_key, k = tested_samples if sample_key is None else sample_key, tested_k if k is None else k
+        if (sample_key, k, set(map(str, groups))) != (tested_samples, tested_k, set(test["groups"])):
             test = None
     elif groupby is None:
         raise ValueError("Pass groupby=, or run tl.landscape_test first.")

@@ -113,8 +113,6 @@ def rare_populations(
     logger.info(f"Found {len(table)} populations, {(table['fraction'] < 0.01).sum()} of them under 1% of the events.")
 
     params = {"layer": layer, "markers": names, "min_size": min_size, "n_runs": n_runs, "rng": seed}
-    record, obs = (
-        record_of(adata, "rare_populations", params, table=table),
-        {keys.stability(key_added): found.event_stability},
-    )
+    record = record_of(adata, "rare_populations", params, table=table)
+    obs = {keys.stability(key_added): found.event_stability}
     return store_clusters(adata, key_added, found.labels, record, copy=copy, obs=obs)

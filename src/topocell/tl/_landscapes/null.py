@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,10 +112,16 @@ def landscape_null(
         has_choice = any(stored.params.get(name) is not None for name in ("cell_type", "function"))
         source = "rows" if has_choice and (in_store or "spatial" in table.obsm) else "uniform"
         logger.info(f"Drawing random clouds with source={source!r}.")
+    draws: list[Draw]
     if source == "uniform":
         draws = [_uniform(stored, i) for i in range(len(observed))]
     else:
-        draws = _from_store(stored, data, str(table_key)) if in_store else _from_rows(stored, data, table)
+        if in_store:
+            spots = open_result(data, stored.params["cell_type_key"], beside=str(table_key))
+            pools = spots_of_types(spots, None, shapely.from_wkt(stored.outlines))
+        else:
+            pools = _rows_around(stored, data, table)
+        draws = [partial(_choose, pool, n) for pool, n in zip(pools, stored.clouds[keys.N_POINTS], strict=True)]
 
     weights = np.outer(*(integration_weights(axis, axis[0], axis[-1]) for axis in stored.grid))
     means, integrals, p_values = np.empty_like(stored.landscapes), np.empty((len(draws), n_draws)), np.empty(len(draws))
@@ -139,10 +146,8 @@ def landscape_null(
         "null_rng": seed,
         "n_draws": int(n_draws),
     }
-    landscapes, origin = (
-        stored.landscapes - means if subtract else means,
-        {**stored.derived_from, "observed": {"key": key}},
-    )
+    landscapes = stored.landscapes - means if subtract else means
+    origin = {**stored.derived_from, "observed": {"key": key}}
     result = replace(stored, landscapes=landscapes, clouds=clouds, params=params, derived_from=origin, test=None)
     return store(data, f"{key}_null" if key_added is None else key_added, result, table_key=table_key, copy=copy)
 
@@ -163,20 +168,12 @@ def _random_landscapes(
     return landscapes
 
 
-def _from_store(stored: Collection, sdata: Any, table_key: str) -> list[Draw]:
-    """Draw each cloud from a store's spots in its region."""
-
-    def sampler(pool: np.ndarray, n_points: int) -> Draw:
-        return lambda rng: pool[rng.choice(len(pool), n_points, replace=False)]
-
-    pools = spots_of_types(
-        open_result(sdata, stored.params["cell_type_key"], beside=table_key), None, shapely.from_wkt(stored.outlines)
-    )
-    return [sampler(pool, len(stored.cloud_points(cloud)[0])) for cloud, pool in enumerate(pools)]
+def _choose(pool: np.ndarray, n_points: int, rng: np.random.Generator) -> np.ndarray:
+    return pool[rng.choice(len(pool), n_points, replace=False)]
 
 
-def _from_rows(stored: Collection, data: Data, table: AnnData) -> list[Draw]:
-    """Draw each cloud from the table's rows of its group and region."""
+def _rows_around(stored: Collection, data: Data, table: AnnData) -> list[np.ndarray]:
+    """Return the positions of the table's rows in each cloud's group and region."""
     if stored.params.get("joined"):
         raise ValueError("A joined collection has no rows. Pass source='uniform', or draw before joining.")
     xy, groupby = coordinates(data, table, "The table"), stored.params.get("groupby")
@@ -191,17 +188,14 @@ def _from_rows(stored: Collection, data: Data, table: AnnData) -> list[Draw]:
         found = rows_within(xy, rows, shapely.from_wkt(outlines)) if any(outlines) else [rows] * len(clouds)
         for cloud, pool in zip(clouds, found, strict=True):
             pools[cloud] = pool
-
-    def sampler(cloud: int) -> Draw:
-        own, pool = stored.cloud_points(cloud)[0], pools[cloud]
+    for number, pool in enumerate(pools):
+        own = stored.cloud_points(number)[0]
         if len(own) > len(pool) or not np.isin(own[:, 0], xy[pool, 0]).all():
             raise ValueError(
-                f"The table no longer has the rows of the cloud {stored.clouds.index[cloud]!r}. "
+                f"The table no longer has the rows of the cloud {stored.clouds.index[number]!r}. "
                 "Run tl.mph_landscape again, or pass source='uniform'."
             )
-        return lambda rng: xy[rng.choice(pool, len(own), replace=False)]
-
-    return [sampler(cloud) for cloud in range(len(pools))]
+    return [xy[pool] for pool in pools]
 
 
 def _uniform(stored: Collection, cloud: int) -> Draw:

@@ -172,6 +172,12 @@ def test_numbers_about_the_genes_are_no_types():
     assert list(shares((PROFILES * [1e3, 1e3, 1e3, 1e6]).round())) == list("ABCD")
 
 
+def test_dim_profiles_are_no_logarithms(data_dir):
+    kidney = tc.datasets.kidney_profiles()
+    for profiles in (kidney.loc[kidney.mean(axis=1).nlargest(1000).index[30:]], tc.datasets.made_up_profiles() / 10):
+        assert_allclose(shares(profiles), profiles / profiles.sum(), rtol=1e-4)
+
+
 def test_real_references_pass_and_their_logarithms_do_not(data_dir):
     for path in (data_dir / "brain-reference").glob("*.h5ad"):
         reference = anndata.read_h5ad(path)

@@ -41,7 +41,7 @@ _METAL = re.compile(
     r"[A-Z][a-z]?\d{2,3}\)?D[id]\b|(^|_)(Nd|Sm|Eu|Gd|Dy|Er|Yb)1[4-7]\d$|^1[4-7]\d(Nd|Sm|Eu|Gd|Dy|Er|Yb)"
 )
 FEWEST_EVENTS = 50
-_SAMPLED_EVENTS = 20_000
+_SAMPLED_EVENTS = 10_000
 
 
 def _words(name: str) -> str:

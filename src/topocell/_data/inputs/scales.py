@@ -100,5 +100,6 @@ def scale_of_profiles(means: NDArray[np.floating]) -> tuple[Scale, float | None]
     centred = [row[row > 0] - row[row > 0].mean() for row in means.astype(float)]
     skew = np.median([(row**3).mean() / max((row**2).mean(), 1e-30) ** 1.5 for row in centred])
     genes, middle = np.median([len(row) for row in centred]), np.median(values)
-    flat = skew < 1 if middle > 1.5 else genes >= 300 and skew < 0.15 * np.sqrt(genes) and values.max() > 4
-    return Scale.UNCLEAR if flat else Scale.FRACTIONS, None
+    like_log_cpm = middle > 1.5 and skew < 1
+    like_mean_of_logs = genes >= 300 and skew < min(5, 0.15 * genes**0.5) and middle <= 1.5 and 4 < values.max() < 10
+    return Scale.UNCLEAR if like_log_cpm or like_mean_of_logs else Scale.FRACTIONS, None

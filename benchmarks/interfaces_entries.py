@@ -163,6 +163,8 @@ STUDY = {
     "tl.compare_groups": on("get.cohort_table", "IMMUNE"),
     "tl.cohort_landscapes": lambda s: given(*s.cohort("tl.patches"), cell_type="IMMUNE"),
     "tl.mph_landscape, patches": on("tl.patches", cell_type="IMMUNE", regions="patches"),
+    "get.molecules": on("tl.cells"),
+    "pl.cell": on("tl.cells", 1),
     "pl.cells": on("tl.cells"),
     "pl.patches": on("tl.patches"),
     "pl.patch_gallery": on("tl.mph_landscape, patches"),

@@ -1,6 +1,6 @@
-"""How well cells, structures and group differences are recovered.
+"""How well structures and group differences are recovered.
 
-python benchmarks/study_accuracy.py {cells,real,cohort,null} [--repeats N] [--first-seed S]
+python benchmarks/study_accuracy.py {cohort,null} [--repeats N] [--first-seed S]
 """
 
 import argparse
@@ -10,14 +10,11 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
-from topact_data import iss_hippocampus, kidney_profiles, kidney_reference, merfish_ileum
+from topact_data import kidney_profiles, kidney_reference
 
 import topocell as tc
 from topocell.datasets._cohort import PATCH, draw_layout
-
-RARE = ["IMMUNE", "PODS", "UROTHELIUM"]
 
 
 def tally(true, called, radius):
@@ -30,44 +27,6 @@ def scores(tallies):
     true, calls, found, right, pairs = np.array(list(tallies.values())).T
     columns = {"true": true, "calls/true": calls / true, "recall": found / true, "precision": right / calls}
     return pd.DataFrame(columns | {"recall 1:1": pairs / true, "precision 1:1": pairs / calls}, list(tallies))
-
-
-def centroids(table, cell_type):
-    return table.obsm["spatial"][table.obs["cell_type"] == cell_type]
-
-
-def cells(seeds):
-    classifier, tallies = tc.tl.train_classifier(kidney_reference()), defaultdict(int)
-    for seed in seeds:
-        sdata = tc.datasets.synthetic_tissue(kidney_profiles(), rng=seed)
-        for refine in (True, False):
-            tc.tl.topact(sdata, classifier, refine=refine)
-            tc.tl.cells(sdata)
-            for name in kidney_profiles():
-                found = tally(centroids(sdata["truth"], name), centroids(sdata["cells"], name), 20)
-                tallies[f"refine={refine} {name if name in RARE else 'others'}"] += found
-    print(scores(tallies).round(3))
-
-
-def real(_):
-    for load in (iss_hippocampus, merfish_ileum):
-        sdata, reference, published, renaming = load()
-        tc.tl.topact(sdata, reference)
-        tc.tl.cells(sdata)
-        scored = sdata["cells"].obsm["spatial"][:, 1] >= published["y"].min()
-        called, true = sdata["cells"].obsm["spatial"][scored], published[["x", "y"]].to_numpy()
-        types = sdata["cells"].obs["cell_type"].astype(str).replace(renaming).to_numpy()[scored]
-        # The published cells' own spacing is a length that suits both platforms.
-        spacing = np.median(cKDTree(true).query(true, [2])[0])
-        distance, nearest = cKDTree(called).query(true)
-        agree = (types[nearest] == published["cell_type"])[distance <= spacing].mean()
-        print(f"{load.__name__}: spacing {spacing:.0f}, median distance to a call {np.median(distance):.0f}")
-        print(f"The nearest call has the published type for {agree:.1%} of the cells that have one within the spacing.")
-        tallies = {"any type": tally(true, called, spacing)}
-        for name, own in published.groupby("cell_type"):
-            tallies[name] = tally(own[["x", "y"]], called[types == name], spacing)
-        tallies["same type"] = sum(list(tallies.values())[1:])
-        print(scores(tallies).round(2))
 
 
 def cohort(seeds):
@@ -112,7 +71,7 @@ def null(seeds):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cells, real, cohort, null)}
+    parts = {part.__name__: part for part in (cohort, null)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--repeats", type=int, default=1)

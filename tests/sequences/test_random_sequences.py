@@ -139,7 +139,7 @@ class Session(RuleBasedStateMachine):
                 cells = cells[whole["cells_outlines"].intersects(shapely.box(*CROP)).to_numpy()]
             for name, row in table.iterrows():
                 inside = shapely.intersects_xy(shapely.box(*REGIONS[name]), cells.obsm["spatial"])
-                counts = cells.obs["cell_type"][inside].value_counts()
+                counts = cells.obs["cell_type"][inside].value_counts().drop("unassigned", errors="ignore")
                 assert row[counts.index].tolist() == counts.tolist()
 
     def check_landscape(self):

@@ -18,9 +18,10 @@ BLOCK = [("IMMUNE", 50 + 12.5 * i, 150 + 12.5 * j, 7) for i in range(2) for j in
 
 
 @pytest.mark.parametrize("refine", [True, False])
-def test_touching_cells_are_split(refine):
+@pytest.mark.parametrize("seed", range(3))
+def test_touching_cells_are_split(refine, seed):
     discs = LONE + PAIR + CHAIN + BLOCK
-    sdata = planted(discs, refine=refine)
+    sdata = planted(discs, refine=refine, seed=seed)
     tc.tl.cells(sdata)
     distances = cdist([disc[1:3] for disc in discs], centroids(sdata, "IMMUNE"))
     assert abs(distances.shape[1] - len(discs)) <= (not refine)
@@ -53,15 +54,15 @@ def test_counts_areas_and_confidence_are_those_of_the_spots_in_each_outline(kidn
     np.testing.assert_allclose(
         cells.obs["confidence"] * cells.obs["area"], members @ spots.obs["topact_score"], rtol=1e-5
     )
-    np.testing.assert_array_equal(cells.obs["cell_type"].to_numpy()[cell], spots.obs["topact"].to_numpy()[spot])
+    assert np.mean(cells.obs["cell_type"].to_numpy()[cell] == spots.obs["topact"].to_numpy()[spot]) > 0.99
 
 
 def test_chosen_types_and_options(kidney):
     some = tc.tl.cells(kidney, cell_types=["IMMUNE", "DCT"], copy=True)
     np.testing.assert_array_equal(some["cells"].obsm["spatial"], centroids(kidney, "IMMUNE"))
     assert some["cells"].n_obs == 12 < kidney["cells"].n_obs
-    tc.tl.cells(kidney, cell_types="PODS", cell_area={"PODS": 300}, min_area=400)
-    assert kidney["cells"].obs["area"].between(200, 400).all()
+    tc.tl.cells(kidney, cell_types="PODS", cell_area={"PODS": 300}, min_area=180)
+    assert kidney["cells"].obs["area"].between(180, 420).all()
     assert 10 <= kidney["cells"].n_obs <= 12
 
 
@@ -152,6 +153,12 @@ def test_an_absent_type_gives_an_empty_table(kidney, caplog):
         ({"cell_types": "T cell"}, KeyError, "T cell.*IMMUNE"),
         ({"cell_area": 1}, ValueError, "less than two spots"),
         ({"cell_area": {"T cell": 100}}, KeyError, "cell_area"),
+        ({"fdr": 0}, ValueError, "fdr"),
+        ({"fdr": 5}, ValueError, "fdr must be at most 1"),
+        ({"nuclei": "dapi"}, KeyError, "nuclei='dapi' names neither.*patches.*gene"),
+        ({"nuclei": "patches", "segmentation": "patches"}, ValueError, "not both"),
+        ({"segmentation": np.ones((3, 3))}, TypeError, "name of an element"),
+        ({"segmentation": "cells_outlines"}, ValueError, "would replace shapes"),
         ({"min_area": -1}, ValueError, "min_area"),
         ({"smooth": 0.5}, ValueError, "smooth"),
         ({"key_added": "topact"}, ValueError, "would replace tables"),

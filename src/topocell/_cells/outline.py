@@ -1,12 +1,34 @@
 """The exact outlines of regions that are given as runs."""
 
+from functools import partial
+from itertools import pairwise
+
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from .._affine import Matrix, apply
 from .._jit import kernel
+from .._parallel import thread_map
 from .runs import Ints, Runs
+
+_BATCH = 2048
+
+
+def polygons(runs: Runs, matrix: Matrix, n_jobs: int) -> NDArray[np.object_]:
+    """Return the outline of each value, from 0. One that lies in several pieces is a multipolygon."""
+    if not len(runs.row):
+        return np.empty(0, object)
+    pieces = runs.regions()
+    owner, pieces = pieces.lookup(runs.value), pieces.take(np.argsort(pieces.value, kind="stable"))
+    ends = np.searchsorted(pieces.value, np.arange(0, len(owner) + _BATCH, _BATCH))
+    batches = [pieces.take(slice(*pair)) for pair in pairwise(ends)]
+    found = thread_map(partial(outlines, matrix=matrix), batches, n_jobs=n_jobs, description="Outlining")
+    order = np.argsort(owner, kind="stable")
+    shapes, owner, n_pieces = np.concatenate(found)[order], owner[order], np.bincount(owner)
+    whole, several = np.empty(len(n_pieces), object), n_pieces[owner] > 1
+    whole[owner] = shapes
+    return shapely.multipolygons(shapes[several], indices=owner[several], out=whole) if several.any() else whole
 
 
 def outlines(runs: Runs, matrix: Matrix) -> NDArray[np.object_]:

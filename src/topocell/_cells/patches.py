@@ -9,11 +9,10 @@ from .._parallel import thread_map
 from .._spots.grid import Box
 from .blobs import find_blobs, free_squares
 from .regions import Spots
-from .sizes import SMALLEST_CELL
 
 _BINS_ACROSS_A_PATCH = 24
 _MOST_BINS = 16_000_000
-_SMALLEST_STRUCTURE = 5  # of the smallest cells
+_SMALLEST_STRUCTURE = 100  # spots, at a scale of one
 
 
 class Squares(NamedTuple):
@@ -45,7 +44,7 @@ def find_squares(
             f"{side:g} spots. If its pieces lie far apart, label each on its own; otherwise pass a larger size=."
         )
     share, tissue = _coarse_shares(spots, numbers, step, n_jobs)
-    smallest = min(_SMALLEST_STRUCTURE * SMALLEST_CELL * scale**2, side**2 / 16)
+    smallest = min(_SMALLEST_STRUCTURE * scale**2, side**2 / 16)
     blobs, needed = find_blobs(share, tissue, side / step, smallest / step**2, min_density)
     # On the edges of spots, so that equal patches hold equally many.
     structures = np.rint(np.column_stack([blobs.y, blobs.x]) * step - side / 2)

@@ -40,6 +40,12 @@ class Spots(Protocol):
         """Return the row, column, gene and count of a box's molecules."""
 
 
+def molecules_in(box: Box, rows: NDArray, columns: NDArray, genes: NDArray, counts: NDArray) -> NDArray[np.float64]:
+    """Return the raster of the numbers of molecules, given a box's entries."""
+    places = (rows - box.y0).astype(np.int64) * box.shape[1] + (columns - box.x0)
+    return np.bincount(places, counts, box.area).reshape(box.shape).astype(float, copy=False)
+
+
 def types_reader(result: Spots) -> Reader:
     """Return what reads the types from 1, with 0 for unassigned spots and `GLASS` outside the tissue."""
     return lambda box: np.where(result.raster("tissue", box), result.raster("label", box).astype(np.int16), GLASS)

@@ -1,11 +1,11 @@
 """Rasters as runs of equal spots along their rows.
 
-A slide's runs take about a byte a spot, so regions are joined and split for the whole slide at once, and no cell
+A slide's runs take about a byte a spot, so regions are joined for the whole slide at once, and no cell
 depends on where a tile ends.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,18 +37,10 @@ class Runs(NamedTuple):
         return cls(*(column[values > 0].astype(np.int32) for column in columns))
 
     @classmethod
-    def of_tiles(cls, tiles: Sequence[tuple["Runs", Floats]]) -> tuple["Runs", Floats]:
-        """Put together the runs of tiles that come row by row, each with a number for each run."""
-        runs, numbers = zip(*tiles, strict=True)
-        joined = cls(*map(np.concatenate, zip(*runs, strict=True)))
-        order = np.argsort(joined.row, kind="stable")
-        return joined.take(order), np.concatenate(numbers)[order]
-
-    def sums(self, raster: NDArray, box: Box) -> Floats:
-        """Return the sum over each run of the raster of a box that holds them all."""
-        offsets = (self.row - box.y0).astype(np.int64) * box.shape[1] - box.x0
-        ends = np.column_stack([offsets + self.start, offsets + self.stop]).ravel()
-        return np.add.reduceat(np.append(raster, 0.0), ends)[::2]
+    def of_tiles(cls, tiles: Sequence["Runs"]) -> "Runs":
+        """Put together the runs of tiles that come row by row."""
+        joined = cls(*map(np.concatenate, zip(*tiles, strict=True))) if tiles else cls(*np.empty((4, 0), np.int32))
+        return joined.take(np.argsort(joined.row, kind="stable")).fused()
 
     def take(self, which: NDArray | slice) -> "Runs":
         """Return some of the runs."""
@@ -91,8 +83,7 @@ class Runs(NamedTuple):
 
     def regions(self) -> "Runs":
         """Return the 4-connected regions of equal value, numbered in the order of their first spots."""
-        sets = np.arange(len(self.row), dtype=np.int32)
-        return self.valued(join(*self, sets, np.zeros(len(sets), bool)))
+        return self.valued(_join(*self))
 
     def lookup(self, values: NDArray) -> NDArray:
         """Return, for each value of these runs, the entry of `values` that its runs share."""
@@ -102,27 +93,24 @@ class Runs(NamedTuple):
 
 
 @kernel
-def join(row: Ints, start: Ints, stop: Ints, value: Ints, sets: Ints, anchored: NDArray) -> Ints:
-    """Unite the `sets` of touching runs of equal value, but never two `anchored` sets. Return each run's new set."""
-    parent, anchored, above = np.arange(len(anchored)), anchored.copy(), 0
+def _join(row: Ints, start: Ints, stop: Ints, value: Ints) -> Ints:
+    """Return the region of each run, given runs that are fused."""
+    parent, above = np.arange(len(row)), 0
     for run in range(len(row)):
         while row[above] < row[run] - 1 or (row[above] < row[run] and stop[above] <= start[run]):
             above += 1
         other = above
         while row[other] < row[run] and start[other] < stop[run]:
             if value[other] == value[run]:
-                _unite(parent, anchored, sets[other], sets[run])
+                a, b = _root(parent, other), _root(parent, run)
+                parent[max(a, b)] = min(a, b)
             other += 1
-        if run and row[run - 1] == row[run] and stop[run - 1] == start[run] and value[run - 1] == value[run]:
-            _unite(parent, anchored, sets[run - 1], sets[run])
-    numbers, joined, count = np.zeros(len(parent), np.int32), np.empty(len(row), np.int32), 0
+    regions, count = np.empty(len(row), np.int32), 0
     for run in range(len(row)):
-        root = _root(parent, sets[run])
-        if not numbers[root]:
-            count += 1
-            numbers[root] = count
-        joined[run] = numbers[root] - 1
-    return joined
+        root = _root(parent, run)
+        regions[run] = count if root == run else regions[root]
+        count += root == run
+    return regions
 
 
 @kernel
@@ -132,38 +120,3 @@ def _root(parent: Ints, member: int) -> int:
         parent[root] = parent[parent[root]]
         root = parent[root]
     return root  # type: ignore[return-value]
-
-
-@kernel
-def _unite(parent: Ints, anchored: NDArray, first: int, second: int) -> None:
-    a, b = _root(parent, first), _root(parent, second)
-    if a != b and not (anchored[a] and anchored[b]):
-        parent[max(a, b)] = min(a, b)
-        anchored[min(a, b)] = anchored[a] or anchored[b]
-
-
-@kernel
-def majority(padded: NDArray, radius: int, n_types: int) -> NDArray:
-    """Give each spot the commonest type (from 1) in the square around it, if that type fills a third of the square.
-
-    The raster is padded by `radius`. A spot keeps its own type in a tie.
-    """
-    side = 2 * radius + 1
-    out = np.zeros((padded.shape[0] - 2 * radius, padded.shape[1] - 2 * radius), padded.dtype)
-    for y in range(out.shape[0]):
-        counts = np.zeros(n_types + 1, np.int32)
-        for x in range(padded.shape[1]):
-            for row in range(y, y + side):
-                entering, leaving = padded[row, x], padded[row, max(x - side, 0)]
-                if x < side or entering != leaving:
-                    counts[entering] += 1
-                    counts[leaving] -= x >= side
-            if x >= side - 1:
-                best: Any = max(np.int64(1), np.int64(padded[y + radius, x - radius]))
-                if 2 * counts[best] <= side * side:
-                    for candidate in range(1, n_types + 1):
-                        if counts[candidate] > counts[best]:
-                            best = candidate
-                if 3 * counts[best] >= side * side:
-                    out[y, x - side + 1] = best
-    return out

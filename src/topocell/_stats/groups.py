@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import special, stats
 Floats = NDArray[np.float64]
 
 
+_DEPTH_RATIO = 1.5
 _LARGEST_T = 5000  # SciPy's time grows with t, and beyond this the noncentrality is proportional to it
 _NUMBERS = ("difference", "ci_low", "ci_high", "effect_size", "effect_low", "effect_high", "statistic", "p_value")
 
@@ -54,6 +56,18 @@ def compare_two(first: pd.Series, second: pd.Series, by_sample: bool, test: str,
             + (" The t-test's p rests wholly on normality." if test == "t" and varies else "")
         )
     return row | {"note": " ".join(notes)}
+
+
+def depth_note(depths: Mapping[Any, Any]) -> str:
+    """Say if some groups' slides differ in depth enough to matter, given the depths of each group's samples."""
+    means = {group: np.exp(np.mean(np.log(own))) for group, own in depths.items() if len(own)}
+    if len(means) < 2 or (ratio := max(means.values()) / min(means.values())) < _DEPTH_RATIO:
+        return ""
+    deep, shallow = max(means, key=means.__getitem__), min(means, key=means.__getitem__)
+    return (
+        f"The slides of '{deep}' have {ratio:.1f} times the depth of those of '{shallow}'. Deeper slides show more "
+        "cells of rare types, so a difference may be technical: thin their molecules to the same depth to check."
+    )
 
 
 def _t_test(a: Floats, b: Floats, paired: bool, spread: float, alpha: float) -> dict[str, float]:

@@ -6,6 +6,7 @@ from ._landscapes import landscape_means as landscape_means
 from ._landscapes import landscape_profile as landscape_profile
 from ._landscapes import landscapes as landscapes
 from ._study import cohort_table as cohort_table
+from ._study import molecules as molecules
 from ._topact import confidence as confidence
 from ._topact import profiles as profiles
 from ._topact import spots as spots

@@ -15,6 +15,7 @@ from ._landscapes.clouds import landscape_loop as landscape_loop
 from ._landscapes.maps import landscape_difference as landscape_difference
 from ._landscapes.maps import landscape_profile as landscape_profile
 from ._landscapes.maps import mph_landscape as mph_landscape
+from ._study.cell import cell as cell
 from ._study.groups import compare_groups as compare_groups
 from ._study.groups import ring_profile as ring_profile
 from ._study.maps import cells as cells

@@ -14,7 +14,13 @@ CELL_ID = "cell_id"
 AREA = "area"
 CONFIDENCE = "confidence"
 N_COUNTS = "n_counts"
+CANDIDATE, EVIDENCE, Q_VALUE, PURITY = "candidate", "evidence", "q_value", "purity"
+ORIGIN = "origin"
+MOLECULES, NUCLEUS, SEGMENTATION = "molecules", "nucleus", "segmentation"  # its values
 NEAREST_TYPE = "nearest_type"
+# Its layer, and its genes × labels.
+CLEAN = "clean"
+WEIGHTS = "cell_type_weights"
 
 # Columns of the patches and of their table.
 KIND = "kind"
@@ -31,6 +37,7 @@ RADIUS = "radius"
 
 # Columns of a cohort's table. A section's sample and condition may also be in its ``attrs``.
 SECTION, SAMPLE, CONDITION, PATCH = "section", "sample", "condition", "patch"
+DEPTH = "slide_depth"
 
 
 def ring_ratio(key: str) -> str:

@@ -9,12 +9,12 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from ..._affine import Frames, moved
+from ..._affine import Frames, length_factor, moved
 from ..._checks import check_key, examples
 from ..columns import as_labels, label_text
 from ..frames import between, frames_of, placed, positions, shapes_in_units
 from ..objects import linked_elements
-from ..records import PARAMS, Record, make_record, record_in, rows_digest, table_name, tables_of
+from ..records import PARAMS, VERSION, Record, make_record, record_in, rows_digest, table_name, tables_of
 from ..sections import section_column
 from ..spots import keys as topact
 from ..spots.finding import open_result, renames_since
@@ -38,6 +38,8 @@ def types_in(data: Any, name: str | None, column: str) -> pd.Categorical:
     types = as_labels(table.obs[column])
     if column != keys.CELL_TYPE or not (record := record_in(table, keys.CELLS, keys.CELLS)):
         return types
+    if topact.UNASSIGNED in types.categories:  # which is no type
+        types = types.remove_categories(topact.UNASSIGNED)
     # Once a type has a new name, its old one must not be counted as a type without cells.
     called, present = list(record[topact.CELL_TYPES]), list(types.categories)
     known = called if set(present) <= set(called) else [*present, *record.get("absent", [])]
@@ -107,6 +109,14 @@ class Section:
         return self.result.measured("scale")
 
     @property
+    def depth(self) -> float | None:
+        """The molecules in a square micron of tissue, or in a square unit where the scale is not known."""
+        if not self.labelled or topact.SLIDE not in self.result.record or self.result.record[VERSION] == 1:
+            return None
+        spot = length_factor(self.result.pixel_to_units) * self.result.grid.get(topact.MICRONS_PER_UNIT, 1)
+        return float(self.result.measured("molecules_per_spot") / spot**2)
+
+    @property
     def _suffix(self) -> str:
         return self.result.keys.suffix if self.labelled else ""
 
@@ -155,6 +165,15 @@ class Section:
                 f"There is no tables[{self.name(name)!r}], and tables[{name!r}] is of other labels. Run tl.cells first."
             )
         return TypedCells(name, table, types_in(self.sdata, name, cell_type_key), positions(table, table_name(name)))
+
+    def outlines(self, cells: TypedCells) -> NDArray[np.object_]:
+        """Return the cells' polygons in the section's units."""
+        if not cells.table.n_obs:
+            return np.empty(0, object)
+        name = next(iter(linked_elements(cells.table)), self.beside(cells.name, "outlines"))
+        if name not in self.sdata.shapes:
+            raise KeyError(f"{table_name(cells.name)} has lost its outlines, shapes[{name!r}]. Run tl.cells again.")
+        return self.shapes(name).geometry.loc[cells.table.obs[keys.CELL_ID]].to_numpy()
 
     def centroids(self, cells: TypedCells, regions: str) -> NDArray[np.float64]:
         """Return the cells' centroids in the units of the section's shapes."""

@@ -73,17 +73,17 @@ def cells(
     >>> ax = tc.pl.cells(sdata, show=False)
     """
     slide = Section(sdata, key, section)
-    _, table, types, xy = slide.cells(cells_key, keys.CELL_TYPE)
+    _, table, types, xy = found = slide.cells(cells_key, keys.CELL_TYPE)
     panel = topact(sdata, cell_types=cell_types, crop=crop, key=key, section=section, ax=ax, show=False, **style)
     panel.autoscale(False)
     chosen = np.ones(table.n_obs, bool) if cell_types is None else types.isin(names_of(cell_types))
     xy = xy[chosen]
-    if keys.CELL_ID in table.obs and (outlines := next(iter(linked_elements(table)), None)) in sdata.shapes:
-        polygons = slide.shapes(str(outlines)).geometry.loc[table.obs[keys.CELL_ID][chosen]].to_numpy()
-        visible = _in_view(panel, polygons)
+    if keys.CELL_ID in table.obs and next(iter(linked_elements(table)), None) in sdata.shapes:
+        polygons = slide.outlines(found)[chosen]
+        visible = in_view(panel, polygons)
         xy = xy[visible]
         if len(xy) <= _MOST_OUTLINES:
-            _outline(panel, polygons[visible], linewidths=np.clip(14 / np.sqrt(len(xy) + 1), 0.15, 1))
+            draw_outlines(panel, polygons[visible], linewidths=np.clip(14 / np.sqrt(len(xy) + 1), 0.15, 1))
     size = np.clip(1500 / (len(xy) + 1), 0.05, 8)
     panel.scatter(xy[:, 0], xy[:, 1], s=size, color="black", linewidths=0, rasterized=len(xy) > _MOST_OUTLINES)
     return finish(panel, show=show, ax=ax)
@@ -127,12 +127,12 @@ def patches(
     shapes = Section(sdata, key, section).shapes(regions)
     panel = topact(sdata, cell_types=cell_types, crop=crop, key=key, section=section, ax=ax, show=False, **style)
     panel.autoscale(False)
-    shapes = shapes[_in_view(panel, shapes.geometry.to_numpy())]
+    shapes = shapes[in_view(panel, shapes.geometry.to_numpy())]
     kinds = pd.Categorical(shapes[keys.KIND] if keys.KIND in shapes else [regions] * len(shapes))
     few, lines = len(shapes) <= _MOST_NAMES, []
     for code in np.unique(kinds.codes):
         dashes = _DASHES[code % len(_DASHES)]
-        _outline(
+        draw_outlines(
             panel, shapes.geometry.to_numpy()[kinds.codes == code], linestyles=dashes, linewidths=1.5 if few else 0.5
         )
         if code >= 0:
@@ -239,7 +239,7 @@ def patch_gallery(
                 "show": False,
             }
             topact(sdata, cell_types=cell_types, scalebar=position == chosen[0], ax=left, **view)
-            _outline(left, np.array([outline]), linewidths=1)
+            draw_outlines(left, np.array([outline]), linewidths=1)
         title = str(clouds.index[position]) + (f": {clouds[keys.KIND].iloc[position]}" if keys.KIND in clouds else "")
         left.set(title=plain(title), xlabel="", ylabel="", xticks=[], yticks=[])
         scale: dict[str, Any] = {"k": k, "vmax": heights[chosen].max(), "key": landscape_key, "table_key": table_key}
@@ -248,13 +248,15 @@ def patch_gallery(
     return finish(panels, show=show, ax=ax)
 
 
-def _in_view(ax: Axes, polygons: np.ndarray) -> np.ndarray:
+def in_view(ax: Axes, polygons: np.ndarray) -> np.ndarray:
+    """Tell which polygons reach into the axes."""
     (left, right), (top, bottom) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
     x0, y0, x1, y1 = shapely.bounds(polygons).T
     return (x1 > left) & (x0 < right) & (y1 > top) & (y0 < bottom)
 
 
-def _outline(ax: Axes, polygons: np.ndarray, **style: Any) -> None:
+def draw_outlines(ax: Axes, polygons: np.ndarray, **style: Any) -> None:
+    """Draw polygons in black, and leave the limits alone."""
     xy, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(polygons)), return_index=True)
     lines = np.split(xy, np.flatnonzero(np.diff(ring)) + 1)
     ax.add_collection(LineCollection(lines, colors="black", **style), autolim=False)

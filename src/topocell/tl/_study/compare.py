@@ -10,7 +10,7 @@ from ..._checks import check_choice, check_positive, examples
 from ..._data.samples import Grouping, check_values
 from ..._data.study import keys
 from ..._log import logger
-from ..._stats.groups import adjust, compare_two
+from ..._stats.groups import adjust, compare_two, depth_note
 
 
 def compare_groups(
@@ -65,7 +65,8 @@ def compare_groups(
     ``test``, ``statistic``, ``p_value``, ``p_adjusted``, ``significant``
         The test. With fewer than two samples in a group there is none, and the p-values are NaN.
     ``note``
-        Says if there are too few samples for a test to succeed, which is also logged.
+        Says if there are too few samples for a test to succeed, or if the groups' `slide_depth` differs by half or
+        more. It is also logged.
 
     Examples
     --------
@@ -97,9 +98,11 @@ def compare_groups(
             for group, other in pairs:
                 what = {"value": value} | ({} if grouping.within is None else {grouping.within: level})
                 what |= {"group": group, "reference": other, "unit": grouping.sample_key or "row"}
-                rows.append(
-                    what | compare_two(units[group], units[other], grouping.sample_key is not None, test, alpha)
-                )
+                row = what | compare_two(units[group], units[other], grouping.sample_key is not None, test, alpha)
+                if keys.DEPTH in table and value != keys.DEPTH:
+                    depths = {name: grouping.units(stratum, keys.DEPTH, name) for name in (group, other)}
+                    row["note"] = f"{row['note']} {depth_note(depths)}".strip()
+                rows.append(row)
     if not rows:
         raise ValueError("There is nothing to compare: pass at least one column as values.")
     result = pd.DataFrame(rows)

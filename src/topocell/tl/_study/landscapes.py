@@ -16,6 +16,8 @@ from ..._data.spots import keys as topact
 from ..._data.study import keys
 from ..._data.study.cohort import Cohort, Design, naming, sections_of, with_facts
 from ..._data.study.section import Section
+from ..._log import logger
+from ..._stats.groups import depth_note
 from .._landscapes.compute import compute
 
 
@@ -70,6 +72,10 @@ def cohort_landscapes(
     sections, facts = sections_of(cohort, design, key)
     cell_types = names_of(cell_type)
     _check_units(sections)
+    if keys.CONDITION in facts:
+        depths = pd.Series([slide.depth for slide in sections.values()], facts.index, float).dropna()
+        if note := depth_note(dict(list(depths.groupby(facts[keys.CONDITION], observed=True)))):
+            logger.warning(note)
     points, outlines, parts = [], [], []
     for name, slide in sections.items():
         with naming(name):

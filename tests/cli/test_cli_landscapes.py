@@ -42,9 +42,11 @@ class TestTables:
         assert list(stored()["clouds"]["n_points"]) == [40] * 8
         np.testing.assert_allclose(anndata.read_h5ad("out.h5ad").obsm["spatial"], cells[["x", "y"]])
 
-    def test_pooling_samples_on_request_gets_a_warning(self, cells):
+    def test_samples_are_not_pooled_by_a_coarser_column(self, cells):
         cells.rename(columns={"cloud": "sample"}).to_csv("cells.csv", index=False)
-        assert "over each other" in succeeds(f"landscapes cells.csv --groupby kind {AXES} -o out.h5ad -q").stderr
+        succeeds(f"landscapes cells.csv --groupby kind {AXES} -o out.h5ad -q")
+        clouds = anndata.read_h5ad("out.h5ad").uns["mph_landscape"]["clouds"]
+        assert clouds["sample"].is_unique and len(clouds) > clouds["kind"].nunique()
 
     def test_parquet_with_regions_and_other_names(self, cells):
         cells.rename(columns={"x": "col", "y": "row"}).to_parquet("cells.parquet")
@@ -63,7 +65,7 @@ class TestTables:
         ("x,y,y\n1,1,2\n3,3,4\n", "several columns called y"),
         ("x,y\n1,2\n3,\n5,6\n", "in row 2 it is missing"),
         ("x,y\n1,2\n3,4\n5,six\n7,8\n", "in row 3 it is 'six'"),
-        ("x,y,sample,section\n1,2,a,1\n3,4,b,2\n5,6,b,1\n", "Choose with --groupby"),
+        ("x,y,sample,section\n1,2,a,1\n3,4,b,2\n5,6,b,1\n", "Join them in a column 'section_id'"),
         ("", "no rows of numbers"),
     ],
 )

@@ -171,10 +171,11 @@ def test_a_table_of_bins_gets_the_same_labels_in_its_own_order(plain):
     assert list(table.obs_names) == names and (counts != table.X).nnz == 0
 
 
-def test_sections_of_a_table_are_labelled_apart():
+@pytest.mark.parametrize("column", ["Sample", "batch", "roi"])
+def test_sections_of_a_table_are_labelled_apart(column):
     alone = {name: bins(molecules(rng=seed)) for name, seed in (("a", 0), ("b", 1))}
-    both = anndata.concat(alone, label="Sample", index_unique="-", join="outer")
-    alone = {name: both[both.obs["Sample"] == name].copy() for name in alone}
+    both = anndata.concat(alone, label=column, index_unique="-", join="outer")
+    alone = {name: both[both.obs[column] == name].copy() for name in alone}
     with pytest.raises(ValueError, match="exactly on another"):
         tc.tl.topact(anndata.AnnData(both.X, var=both.var, obsm=both.obsm), reference())
     tc.tl.topact(both, reference())
@@ -191,6 +192,12 @@ def test_sections_of_points_are_never_pooled(plain):
         typed(frame)
     assert_same(plain, typed(frame, section="a"))
     assert typed(frame, section_key=False).X.sum() == len(frame)
+
+
+@pytest.mark.parametrize("column", ["batch", "patient", "roi"])
+def test_other_names_tell_sections_of_points_apart(column):
+    with pytest.raises(ValueError, match=f"2 sections in column '{column}'"):
+        typed(pd.concat([molecules().assign(**{column: name}) for name in "ab"]))
 
 
 def test_the_result_survives_zarr_and_h5ad(sdata, tmp_path):

@@ -212,6 +212,7 @@ def test_sections_are_kept_apart(read):
     assert (record(one)["sections"], record(one)["dropped"]["other_section"]) == ({"section": ["1"]}, 2)
     assert rows(read(text, columns={"section": "fov"}, section=8)) == [(2, 2, "B", 1, "8")]
     assert record(read(text, columns={"section": None}))["sections"] == {}
+    assert rows(read(text.replace("fov", "Mouse ID"), section=1)) == [(1, 1, "A", 1, "1", "7")]
     both = text.replace("fov", "slide")
     assert rows(read(both, section={"Section": 2, "slide": 7})) == [(1, 1, "B", 1, "2", "7")]
 

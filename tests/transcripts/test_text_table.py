@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import topocell as tc
 from topocell._data.platforms import is_control
-from topocell._data.sections import SECTION_COLUMNS
+from topocell._data.sections import section_columns
 from topocell._data.text_table import TextFormat, read_sheet, read_table
 
 
@@ -104,7 +104,7 @@ def test_controls_are_matched_at_the_start_only():
     genes = ["NEGR1", "NANOG", "blanks", "NA", "MyBlank-1", b"Negr1", None]
     assert is_control(controls + genes).tolist() == [True] * len(controls) + [False] * len(genes)
     assert is_control([]).dtype == bool
-    assert "fov" not in SECTION_COLUMNS
+    assert not section_columns(["fov"])
 
 
 def test_the_separator_and_the_header_can_be_given(tmp_path):

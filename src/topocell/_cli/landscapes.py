@@ -37,7 +37,8 @@ _STREAMED = topact.Keys(topact.DEFAULT).details
 @click.option("--call-cells", is_flag=True, help="Turn the spots of `topocell topact` into cells, and use those.")
 @click.option("--compare", help="A column whose groups of clouds are tested for a difference.")
 @click.option("--groups", multiple=True, help="One of the groups to compare. Repeatable.  [default: all]")
-@click.option("--sample-key", help="The column of animals or sections, so that each counts once in the test.")
+@click.option("--sample-key", help="The column of patients, each of which counts once, or none.  [default: by name]")
+@click.option("--covariates", multiple=True, help="A column that the test adjusts for. Repeatable.")
 @click.option("--n-permutations", type=click.IntRange(1), default=9999, show_default=True)
 @click.option("--n-neighbors", type=int, default=5, show_default=True, help="The neighbours in the codensity.")
 @click.option("--function", help="A numeric column to use in place of codensity.")
@@ -73,9 +74,11 @@ def landscapes(
     paths = destinations(output, report)
     text_format = options.take_text_format(arguments)
     test = {name: arguments.pop(name) for name in ("sample_key", "n_permutations", "rng")}
-    test["groups"] = list(arguments.pop("groups")) or None
-    if compare is None and (test["groups"] or test["sample_key"]):
-        raise ValueError("--groups and --sample-key belong to a test. Name its column with --compare.")
+    test |= {name: list(arguments.pop(name)) or None for name in ("groups", "covariates")}
+    if compare is None and (test["groups"] or test["sample_key"] or test["covariates"]):
+        raise ValueError("--covariates, --groups and --sample-key belong to a test. Name its column with --compare.")
+    if test["sample_key"] == "none":
+        test["sample_key"] = False
     with staged(paths, inputs=[data, *options.shapes_files(arguments["regions"])], overwrite=overwrite) as (
         result,
         page,
@@ -96,7 +99,7 @@ def landscapes(
             cells = tc.io.read_transcripts(data, scan=False)
         else:
             columns = [arguments["cell_type_key"] or "cell_type", arguments["groupby"]]
-            wanted = list(filter(None, [*columns, compare, test["sample_key"]]))
+            wanted = list(filter(None, [*columns, compare, test["sample_key"], *(test["covariates"] or ())]))
             cells = inputs.read_cells(
                 data, x=x, y=y, wanted=wanted, function=arguments["function"], text_format=TextFormat(**text_format)
             )
@@ -134,7 +137,7 @@ def _check_constant(table: AnnData, *columns: str | None) -> None:
     for option, name in zip(("compare", "sample_key"), columns, strict=True):
         if name in table.obs and name not in clouds:
             raise ValueError(f"The column {name!r} varies within a cloud. Pass --groupby with the column of clouds.")
-        if name is not None:
+        if name:
             check_key(option, name, clouds.columns, "the clouds' columns")
 
 

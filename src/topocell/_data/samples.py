@@ -8,24 +8,90 @@ import pandas as pd
 from scipy.sparse import csr_matrix
 
 from .._checks import check_key, examples
-from .sections import section_columns
+from .._log import logger
+from .columns import names_of
+from .sections import FIELD, IMAGE, PATIENT, SAMPLE, SECTION, level_of, lies_within
 from .study import keys
 
 
-def sample_column(table: pd.DataFrame, groupby: str | None, sample_key: str | bool | None, where: str) -> str | None:
-    """Return the column of samples: the one that is given, none for `False`, or else that of samples or sections."""
+def sample_column(
+    table: pd.DataFrame,
+    groupby: str | None,
+    sample_key: str | bool | None,
+    where: str,
+    *,
+    testing: bool = False,
+    default: str | None = None,
+) -> str | None:
+    """Return the column of samples: the given one, or that of patients, else samples, else sections, else `default`.
+
+    `False` stands for `default`. With `testing`, a table whose independent units cannot be told is refused.
+    """
     if sample_key is not None:
         if sample_key is not False:
             check_key("sample_key", sample_key, table.columns, where)
-        return str(sample_key) if sample_key else None
+        return str(sample_key) if sample_key else default
+
+    def named(*levels: str) -> list[str]:
+        """Return the columns that are filled in, the coarsest first."""
+        found = [name for name in table if level_of(name) in levels and table[name].notna().any()]
+        return sorted(found, key=lambda name: (table[name].nunique(), name != keys.SAMPLE))
+
+    for level in (PATIENT, SAMPLE):
+        if (found := named(level)) and groupby not in found:
+            if testing and not all(lies_within(table, other, found[0]) for other in found):
+                raise ValueError(f"The columns {examples(found)} may each name the {level}s. Choose with sample_key=.")
+            if testing:
+                logger.info(f"Each value of the column {found[0]!r} counts once.")
+            return found[0]
     # The patches of one section are no more independent than those of one animal.
-    named = sorted(section_columns(table.columns), key=lambda name: (name != keys.SAMPLE, not _names_samples(name)))
-    found = next((name for name in named if _names_samples(name) or table[name].nunique() > 1), None)
-    return None if found == groupby else found
+    sections, images = (
+        [name for name in named(*levels) if table[name].nunique() > 1 and not _same(table, name, groupby)]
+        for levels in ([SECTION], [IMAGE, FIELD])
+    )
+    unit = next(iter(sections + images), default)
+    if testing and groupby is not None and level_of(groupby) != PATIENT:
+        doubts = _nested_columns(table.drop_duplicates(unit) if unit else table, groupby)
+        if doubts or images:
+            raise ValueError(
+                f"There is no column named like 'patient' or 'sample', and rows that share "
+                f"{' or '.join(map(repr, dict.fromkeys(doubts + sections + images)))} may not be independent. "
+                "Pass sample_key= with the column of patients or animals, or False if each row is independent."
+            )
+    return unit
 
 
-def _names_samples(column: str) -> bool:
-    return column.lower().startswith(keys.SAMPLE)
+def _same(table: pd.DataFrame, column: str, other: str | None) -> bool:
+    return other is not None and lies_within(table, column, other) and lies_within(table, other, column)
+
+
+def _nested_columns(table: pd.DataFrame, groupby: str) -> list[str]:
+    """Return the columns of labels that gather the rows within groups, as patients under any name would."""
+    table, found = table[table[groupby].notna()], []
+    for name, column in table.items():
+        if pd.api.types.is_float_dtype(column) and (column % 1 > 0).any():
+            continue
+        if not pd.api.types.is_hashable(next(iter(column), None)) or column.dtype.name == "geometry":
+            continue
+        sizes = column.value_counts().loc[lambda sizes: sizes > 0]
+        # Counts repeat by chance, so numbers are labels only if nearly all of them do.
+        repeats = (sizes > 1).mean() > (0.75 if pd.api.types.is_numeric_dtype(column) else 0)
+        if repeats and len(sizes) > table[groupby].nunique() and lies_within(table[column.notna()], str(name), groupby):
+            found.append(str(name))
+    return found
+
+
+def covariate_columns(table: pd.DataFrame, covariates: str | Sequence[str] | None, where: str) -> pd.DataFrame:
+    """Return covariates as numbers, with an indicator for each category. A sample takes the mean of its rows."""
+    parts = [np.zeros((len(table), 0))]
+    for name in [] if covariates is None else names_of(covariates):
+        check_key("covariates", name, table.columns, where)
+        column = table[name]
+        numbers = column if pd.api.types.is_numeric_dtype(column) else pd.get_dummies(column)
+        parts.append(numbers.astype(float).to_numpy())
+        if column.isna().any() or not np.isfinite(parts[-1]).all():
+            raise ValueError(f"The covariate {name!r} is missing or infinite in some rows. Fill it in, or drop them.")
+    return pd.DataFrame(np.column_stack(parts), table.index)
 
 
 def sample_means(values: Any, samples: Any) -> pd.DataFrame:
@@ -48,16 +114,22 @@ class Grouping(NamedTuple):
     within: str | None
 
     @classmethod
-    def of(cls, table: Any, groupby: str, groups: Sequence[Any] | None, sample_key: Any, within: Any) -> "Grouping":
-        """Check the columns, and choose those that are `None`. `False` stands for no column."""
+    def of(
+        cls, table: Any, groupby: str, groups: Sequence[Any] | None, sample_key: Any, within: Any, tested: Any = ()
+    ) -> "Grouping":
+        """Check the columns, and choose those that are `None`. `False` stands for no column.
+
+        A test names the columns of its values in `tested`.
+        """
         if not isinstance(table, pd.DataFrame):
             raise TypeError(f"table must be a DataFrame, as from get.cohort_table; got {type(table).__name__}.")
-        sample_key = sample_column(table, groupby, sample_key, "the table")
         if within is None:
             within = keys.KIND in table and groupby != keys.KIND and keys.KIND
         for name, column in (("groupby", groupby), ("within", within)):
             if column is not False:
                 check_key(name, column, table.columns, "the table")
+        labels = table.drop(columns=[name for name in tested if name not in (groupby, sample_key)], errors="ignore")
+        sample_key = sample_column(labels, groupby, sample_key, "the table", testing=bool(tested))
         present = _levels(table[groupby])
         chosen = present if groups is None else list(dict.fromkeys([groups] if isinstance(groups, str) else groups))
         for group in chosen:
@@ -79,6 +151,15 @@ class Grouping(NamedTuple):
         if self.sample_key is not None:
             values = sample_means(values, rows[self.sample_key].to_numpy())[0]
         return values.dropna()
+
+    def covariates(self, rows: pd.DataFrame, value: str, pair: Sequence[Any], names: Any) -> list[pd.DataFrame]:
+        """Return the covariates of the `units` of two groups."""
+        rows = rows[rows[self.groupby].isin(pair) & rows[value].notna()]
+        columns = covariate_columns(rows, names, "the table")
+        members = [(rows[self.groupby] == group).to_numpy() for group in pair]
+        if self.sample_key is None:
+            return [columns[own] for own in members]
+        return [sample_means(columns[own], rows[self.sample_key].to_numpy()[own]) for own in members]
 
 
 def check_values(table: pd.DataFrame, value: str) -> None:

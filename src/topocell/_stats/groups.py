@@ -10,6 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special, stats
 
+from .._linear import CONFOUNDED, basis, standardized
+
 Floats = NDArray[np.float64]
 
 
@@ -18,8 +20,17 @@ _LARGEST_T = 5000  # SciPy's time grows with t, and beyond this the noncentralit
 _NUMBERS = ("difference", "ci_low", "ci_high", "effect_size", "effect_low", "effect_high", "statistic", "p_value")
 
 
-def compare_two(first: pd.Series, second: pd.Series, by_sample: bool, test: str, alpha: float) -> dict[str, Any]:
+def compare_two(
+    first: pd.Series,
+    second: pd.Series,
+    by_sample: bool,
+    test: str,
+    alpha: float,
+    covariates: list[pd.DataFrame] | None = None,
+) -> dict[str, Any]:
     """Test two groups, in pairs if they share samples, and return a row of `tl.compare_groups`."""
+    if covariates and test != "t":
+        raise ValueError("A rank test cannot adjust for covariates. Pass test='t'.")
     shared = first.index.intersection(second.index) if by_sample else []
     paired, notes = len(shared) > 0, []
     if paired:
@@ -29,6 +40,7 @@ def compare_two(first: pd.Series, second: pd.Series, by_sample: bool, test: str,
                 "If they are different animals, give them different names."
             )
         first, second = first.loc[shared], second.loc[shared]
+        covariates = covariates and [columns.loc[shared] for columns in covariates]
     a, b = first.to_numpy(), second.to_numpy()
     row = {"n_group": len(a), "n_reference": len(b), "mean_group": first.mean(), "mean_reference": second.mean()}
     row |= {"test": {"t": ("Welch", "paired t"), "rank": ("Mann-Whitney", "Wilcoxon")}[test][paired]}
@@ -39,6 +51,8 @@ def compare_two(first: pd.Series, second: pd.Series, by_sample: bool, test: str,
 
     spread = np.std(a - b, ddof=1) if paired else np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / 2)
     varies = spread > 1e-12 * max(np.abs(a).max(), np.abs(b).max())
+    if varies and covariates and (adjusted := _linear_model(a, b, covariates, paired, alpha)):
+        return row | adjusted | {"note": " ".join([*notes, adjusted.get("note", "")]).strip()}
     if varies:
         row |= _t_test(a, b, paired, spread, alpha)
     if not varies and np.isclose(row["mean_group"], row["mean_reference"], rtol=1e-12, atol=0):
@@ -76,12 +90,46 @@ def _t_test(a: Floats, b: Floats, paired: bool, spread: float, alpha: float) -> 
         warnings.filterwarnings("ignore", "Precision loss", RuntimeWarning)
         outcome = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
     error = spread / np.sqrt(len(a)) if paired else np.sqrt(a.var(ddof=1) / len(a) + b.var(ddof=1) / len(b))
-    unbiased = 1 - 3 / (4 * (len(a) - 1 if paired else len(a) + len(b) - 2) - 1)
-    shrink = max(1, abs(outcome.statistic) / _LARGEST_T)
-    low, high = shrink * special.nctdtrinc(outcome.df, [1 - alpha / 2, alpha / 2], outcome.statistic / shrink)
-    effects = np.array([unbiased * outcome.statistic, low, high]) * error / spread
-    numbers = a.mean() - b.mean(), *outcome.confidence_interval(1 - alpha), *effects, outcome.statistic, outcome.pvalue
+    freedom = len(a) - 1 if paired else len(a) + len(b) - 2
+    return _estimates(a.mean() - b.mean(), error, outcome.df, spread, freedom, alpha)
+
+
+def _estimates(
+    difference: float, error: float, df: float, spread: float, spread_df: float, alpha: float
+) -> dict[str, float]:
+    """Return a difference and Hedges' g with their intervals, and the t-test."""
+    t, margin = difference / error, error * stats.t.isf(alpha / 2, df)
+    shrink = max(1, abs(t) / _LARGEST_T)
+    low, high = shrink * special.nctdtrinc(df, [1 - alpha / 2, alpha / 2], t / shrink)
+    effects = np.array([(1 - 3 / (4 * spread_df - 1)) * t, low, high]) * error / spread
+    numbers = difference, difference - margin, difference + margin, *effects, t, 2 * stats.t.sf(abs(t), df)
     return dict(zip(_NUMBERS, map(float, numbers), strict=True))
+
+
+def _linear_model(a: Floats, b: Floats, covariates: list[pd.DataFrame], paired: bool, alpha: float) -> dict[str, Any]:
+    """Test the difference net of covariates. Return nothing if they do not vary, as a patient's age within pairs."""
+    from statsmodels.regression.linear_model import OLS
+
+    both, n = standardized(np.concatenate(covariates)), len(a)
+    if paired:
+        y, effect, others = a - b, np.ones(n), basis(both[:n] - both[n:])
+    else:
+        y, effect, others = np.r_[a, b], np.r_[np.ones(n), np.zeros(len(b))], basis(np.c_[np.ones(len(both)), both])
+    if others.shape[1] == (not paired):
+        return {}
+    row = {"test": "paired linear model" if paired else "linear model", "difference": np.nan}
+    if len(y) < others.shape[1] + 3:
+        return row | {"note": f"Too few samples for so many covariates: {len(y)}."}
+    if not (own := basis(effect[:, None], without=others)).size:
+        return row | {"note": CONFOUNDED}
+    fit = OLS(y, np.c_[effect, others]).fit()
+    spread, leverage = np.sqrt(fit.scale), (np.c_[own, others] ** 2).sum(axis=1)
+    if spread <= 1e-9 * np.abs(y).max():
+        return row | {"note": "The groups and the covariates leave no variation to test against."}
+    # HC3 by hand: statsmodels divides by zero for a sample that is alone in its category.
+    variances = np.where(leverage < 1 - 1e-9, fit.resid / np.maximum(1 - leverage, 1e-9), spread) ** 2
+    error = np.sqrt(own[:, 0] ** 2 @ variances) / abs(own[:, 0] @ effect)
+    return row | _estimates(fit.params[0], error, fit.df_resid, spread, fit.df_resid, alpha)
 
 
 def _rank_test(a: Floats, b: Floats, paired: bool) -> tuple[float, float]:

@@ -85,7 +85,7 @@ def landscape_means(
         The groups to take, in this order. All by default.
     sample_key
         The column of samples, each of which counts once, however many clouds it has. By default one named like
-        `sample`, or else like `section` if there are several. `False` counts each cloud.
+        `patient` or `mouse`, else like `sample`, else like `section` or `image`. `False` counts each cloud.
     key, table_key
         The result's key in ``uns`` and, if several tables have it, the table.
 

@@ -17,6 +17,7 @@ from .._affine import Matrix, length_factor
 from .._checks import check_choice, check_positive, examples
 from .._data.platforms import MIN_QUALITY
 from .._data.records import PARAMS, make_record
+from .._data.sections import SAMPLE, SECTION, level_of
 from .._data.text_table import TextFormat, is_parquet
 from .._data.transcripts import keys
 from .._data.transcripts.columns import Choices
@@ -178,9 +179,11 @@ def _chosen_section(source: Source, section: Any) -> dict[str, str]:
     if not available:
         raise ValueError(f"{source.path} has no column of sections. Name it with columns={{'section': ...}}.")
     if not isinstance(section, Mapping):
-        if len(available) > 1:
+        # A patient or a batch beside the one column of sections leaves no doubt.
+        own = [name for name in available if level_of(name) in (SECTION, SAMPLE)] or available
+        if len(own) > 1:
             raise ValueError(f"{source.path} has the section columns {available}. Pass section={{column: value}}.")
-        section = {available[0]: section}
+        section = {own[0]: section}
     for column in section:
         check_choice("Each key of section", str(column).lower(), available)
     return {column.lower(): str(value) for column, value in section.items()}

@@ -17,7 +17,7 @@ from ..columns import label_text, names_of
 from ..frames import as_polygons, placed, positions, rows_within, shapes_in_units, table_frames
 from ..objects import linked_elements
 from ..records import SPATIAL, table_name, tables_of
-from ..sections import is_mosaic, rows_by, section_column
+from ..sections import dividing_columns, is_mosaic, lies_within, rows_by, section_column
 from ..spots.finding import homes, open_result
 from ..spots.keys import LAYOUT, MICRONS_PER_UNIT, STORE
 from ..spots.record import read_record
@@ -130,16 +130,23 @@ def coordinates(data: Data, table: AnnData, where: str) -> np.ndarray:
 
 
 def _keep_sections_apart(data: Data, table: AnnData, groupby: str | None, where: str) -> str | None:
-    """Return the column of clouds: by default that of the sections, whose coordinates may overlap."""
-    sections = section_column(data, table, choose="groupby" if groupby is None else None)
-    if groupby is None:
-        if sections is not None:
-            logger.info(f"Each value of the column {sections!r} gets its own clouds.")
-        return sections
-    check_key("groupby", groupby, table.obs.columns, f"{where}.obs")
-    if sections is not None and table.obs.groupby(groupby, observed=True)[sections].nunique().max() > 1:
-        logger.warning(f"groupby={groupby!r} lays several values of {sections!r} over each other in one cloud.")
-    return groupby
+    """Return the column of clouds: that of the sections, whose coordinates may overlap, unless `groupby` is finer."""
+    obs = table.obs
+    if groupby is not None:
+        check_key("groupby", groupby, obs.columns, f"{where}.obs")
+        columns = dividing_columns(data, table)
+        grouped = obs.loc[obs[groupby].notna(), list({groupby, *columns})]
+        if not columns or lies_within(grouped, groupby, *columns):
+            return groupby
+        if not lies_within(obs, columns[0], groupby, *columns):
+            both = list(dict.fromkeys([groupby, *columns]))
+            raise ValueError(
+                f"groupby={groupby!r} would lay several sections over each other in one cloud. Pass a column that "
+                f"tells them apart too: obs['cloud'] = obs.groupby({both}, observed=True).ngroup()."
+            )
+    if (sections := section_column(data, table, choose=None)) is not None:
+        logger.info(f"Each value of the column {sections!r} gets its own clouds.")
+    return sections
 
 
 def _shapes_of_groups(data: Data, regions: Any, table: AnnData, groups: Mapping[Any, np.ndarray]) -> list[Any]:

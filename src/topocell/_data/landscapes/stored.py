@@ -128,11 +128,13 @@ class Collection:
             check_key("groups", group, labels.categories, f"clouds[{groupby!r}]")
         return labels.set_categories(chosen)
 
-    def units(self, values: np.ndarray, labels: pd.Categorical, groupby: str | None, sample_key: Any) -> "Units":
+    def units(
+        self, values: np.ndarray, labels: pd.Categorical, groupby: str | None, sample_key: Any, testing: bool = False
+    ) -> "Units":
         """Average `values`, which has a row for each cloud, over each sample's clouds of each group."""
-        sample_key = sample_column(self.clouds, groupby, sample_key, "the clouds' columns")
-        if sample_key is None and self.params.get("n_repeats"):
-            sample_key = keys.SOURCE  # subsamples of one cloud are not replicates
+        source = keys.SOURCE if self.params.get("n_repeats") else None  # subsamples of one cloud are not replicates
+        columns = self.clouds if sample_key else self.clouds.drop(columns=keys.N_POINTS)
+        sample_key = sample_column(columns, groupby, sample_key, "the clouds' columns", testing=testing, default=source)
         samples = np.arange(len(values)) if sample_key is None else pd.factorize(self.clouds[sample_key])[0]
         rows = np.flatnonzero(labels.codes >= 0)
         if not len(rows):
@@ -194,8 +196,9 @@ def load(data: Data, key: str, table_key: str | None, *, observed: bool = False)
         clouds = stored.clouds.assign(**columns).drop(
             columns=[name for name, values in columns.items() if values is None]
         )
-        tested = stored.test and {stored.test[PARAMS].get(name) for name in ("groupby", "sample_key")}
-        stored = replace(stored, clouds=clouds, test=None if tested and tested & columns.keys() else stored.test)
+        options = stored.test[PARAMS] if stored.test else {}
+        tested = {options.get("groupby"), options.get("sample_key"), *options.get("covariates", ())}
+        stored = replace(stored, clouds=clouds, test=None if tested & columns.keys() else stored.test)
     origin = stored.derived_from.get("observed", {}).get("key", key)
     if origin != key and record_in(table, origin, keys.DEFAULT_KEY) and load(data, origin, name).id != stored.id:
         raise OutOfDateError(f"uns[{key!r}]", f"the landscapes {origin!r} have changed since", "tl.landscape_null")

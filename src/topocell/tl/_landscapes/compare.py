@@ -10,10 +10,11 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._checks import check_integer, examples
-from ..._data.columns import storable, unique_names
+from ..._data.columns import names_of, storable, unique_names
 from ..._data.landscapes import keys
 from ..._data.landscapes.stored import Collection, Data, holder, load, store
 from ..._data.records import PARAMS, seed_of
+from ..._data.samples import covariate_columns
 from ..._log import logger
 from ..._topology.statistics import permutation_test, strata_of
 
@@ -26,6 +27,7 @@ def landscape_test(
     *,
     groups: Sequence[Any] | None = None,
     sample_key: str | bool | None = None,
+    covariates: str | Sequence[str] | None = None,
     k: int = 1,
     n_permutations: int = 9999,
     rng: Any = 0,
@@ -52,7 +54,10 @@ def landscape_test(
     sample_key
         As in :func:`topocell.get.landscape_means`: each sample's clouds of one group are averaged first. A sample
         with several groups is its own control, and exchanges labels only within itself. Subsamples of one
-        cloud always count once.
+        cloud always count once. Where the independent units cannot be told, this must be given.
+    covariates
+        Columns of the clouds to adjust for, such as age, batch or ``n_points``. Numbers enter as they are, and other
+        columns as categories. The residuals of a linear model on them are permuted (Freedman and Lane).
     k
         Which landscape, counted from 1.
     n_permutations
@@ -91,11 +96,14 @@ def landscape_test(
     labels = stored.groups(groupby, groups)
     if len(labels.categories) < 2:
         raise ValueError(f"A test needs two or more groups, but {groupby!r} has only {examples(labels.categories)}.")
-    units = stored.units(stored.kth(k), labels, groupby, sample_key)
-    strata = strata_of(units.samples)
-    outcome = permutation_test(
-        units.values, units.groups, strata, n_permutations, np.random.default_rng(seed := seed_of(rng))
-    )
+    units = stored.units(stored.kth(k), labels, groupby, sample_key, testing=True)
+    strata, given = strata_of(units.samples), None
+    if covariates:
+        columns = covariate_columns(stored.clouds[labels.codes >= 0], covariates, "the clouds' columns")
+        numbers = columns.set_axis(np.flatnonzero(labels.codes >= 0)).reindex(range(len(labels))).to_numpy()
+        given = stored.units(numbers, labels, groupby, units.sample_key or False).values
+    generator = np.random.default_rng(seed := seed_of(rng))
+    outcome = permutation_test(units.values, units.groups, strata, n_permutations, generator, given)
 
     sizes, unit = np.bincount(units.groups), "clouds" if units.sample_key is None else "samples"
     counted = ", ".join(f"{size} {name}" for size, name in zip(sizes, labels.categories, strict=True))
@@ -106,7 +114,7 @@ def landscape_test(
     test = outcome._asdict() | {
         "groups": labels.categories.to_numpy(dtype=object),
         "n": sizes,
-        PARAMS: params | {"rng": seed},
+        PARAMS: params | {"rng": seed} | ({"covariates": names_of(covariates)} if covariates else {}),
     }
     return store(data, key, replace(stored, test=test), table_key=holder(data, key, table_key)[0], copy=copy)
 

@@ -50,7 +50,8 @@ def mph_landscape(
         The table of a SpatialData. By default, the one with coordinates and `cell_type_key`.
     groupby
         An ``obs`` column, such as the sample, each of whose values gets its own clouds. By default, each
-        section does: each element that the table annotates, or each value of a column named like ``sample``.
+        section does: each element that the table annotates, or each value of a column named like ``sample`` or
+        ``image``. Sections are never pooled: a patient with several images gets clouds for each.
     regions
         The name of a shapes element, each of whose shapes gets its own cloud. Or a GeoDataFrame or a list
         of polygons, in the units of ``obsm["spatial"]``. Points on a border count as inside.

@@ -1,5 +1,6 @@
 """Landscapes that chance alone would give."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import shapely
 from anndata import AnnData
+from scipy.spatial import cKDTree
 
 from ..._cells.regions import spots_of_types
 from ..._checks import check_choice, check_integer
@@ -20,21 +22,24 @@ from ..._data.landscapes.stored import Collection, Data, holder, load, store
 from ..._data.records import seed_of
 from ..._data.sections import rows_by
 from ..._data.spots.finding import open_result
-from ..._data.spots.keys import LAYOUT, STORE
+from ..._data.spots.keys import BINS, DEFAULT, LAYOUT, SPOTS, STORE
 from ..._data.spots.record import read_record
 from ..._log import logger
 from ..._parallel import progress, thread_map
 from ..._topology.landscape import landscape
 from ..._topology.presentation import codensity, presentation
-from ..._topology.statistics import deviation_test, integration_weights
+from ..._topology.statistics import ENOUGH, deviation_test, integration_weights
 
 Draw = Callable[[np.random.Generator], np.ndarray]
+
+_FIRST_DRAWS = 99
+_LEVEL = 0.05
 
 
 def landscape_null(
     data: Data,
     *,
-    n_draws: int = 99,
+    n_draws: int | None = None,
     source: str | None = None,
     subtract: bool = False,
     k: int = 1,
@@ -47,21 +52,26 @@ def landscape_null(
 ) -> "Data | None":
     r"""Compare each cloud with random clouds of as many points, drawn from its own region.
 
-    A dense cloud has other loops than a sparse one by chance alone. A cloud's p-value is the share of
-    landscapes, among the draws and its own, that lie at least as far in :math:`L^2` from their common mean.
+    A dense cloud has other loops than a sparse one by chance alone. The statistic is the cube root of the integral of
+    :math:`\lambda_k`, as a z-score among the draws. For loops (``degree=1``) it is positive if the cloud has more or
+    larger loops than chance, and negative if its points clump. The p-value is that of this score, on both sides.
+
+    The spots of one cell lie together whatever the cells do, so clouds of TopACT's spots get a null mean but no test.
+    Test the table of :func:`cells`.
 
     Parameters
     ----------
     data
         An object on which :func:`mph_landscape` has run.
     n_draws
-        The number of random clouds for each cloud. The smallest possible p-value is 1 / (`n_draws` + 1).
+        The number of random clouds for each cloud; the smallest possible p-value is 1 / (`n_draws` + 1). By default
+        99, and more for the clouds that stand out, until they can be significant at 0.05 after correction.
     source
         ``"rows"`` draws from all the table's rows in the cloud's group and region, whatever their type, so
         holes in the tissue are part of the null. ``"uniform"`` draws from the region's area or, without
-        regions, from the cloud's convex hull. The default is ``"rows"`` if the clouds were chosen by cell type
-        or have a `function`, whose values are dealt out at random; otherwise, and for joined collections,
-        ``"uniform"``.
+        regions, from the cloud's convex hull, stretching each draw to the hull's area.
+        The default is ``"rows"`` if the clouds were chosen by cell type or have a `function`, whose values are dealt
+        out at random; otherwise, and for joined collections, ``"uniform"``.
     subtract
         Store each landscape minus its null mean, so that groups can be compared net of density.
     k
@@ -82,10 +92,10 @@ def landscape_null(
     `None`, or the copy. Sets ``uns[key_added]``, laid out as by :func:`mph_landscape`. Its ``landscapes`` are
     each cloud's null mean, or the excess over it. Its ``clouds`` gains
 
-    ``integral``, ``null_integral``, ``z_score``
-        The integral of :math:`\lambda_k`, its mean over the draws, and their difference in standard deviations.
-    ``p_value``, ``p_adjusted``
-        The p-value, and its Benjamini-Hochberg correction over the clouds.
+    ``integral``, ``null_integral``, ``n_draws``
+        The integral of :math:`\lambda_k`, its mean over the draws, and their number.
+    ``z_score``, ``p_value``, ``p_adjusted``
+        The statistic, its p-value, and the Benjamini-Hochberg correction over the clouds. NaN for spots.
 
     Examples
     --------
@@ -98,7 +108,8 @@ def landscape_null(
     """
     from ..._stats.groups import adjust
 
-    check_integer("n_draws", n_draws, 2)
+    if n_draws is not None:
+        check_integer("n_draws", n_draws, 2)
     check_choice("source", source, (None, "rows", "uniform"))
     table_key, table = holder(data, key, table_key)
     stored = load(data, key, table_key, observed=True)
@@ -124,32 +135,71 @@ def landscape_null(
         draws = [partial(_choose, pool, n) for pool, n in zip(pools, stored.clouds[keys.N_POINTS], strict=True)]
 
     weights = np.outer(*(integration_weights(axis, axis[0], axis[-1]) for axis in stored.grid))
-    means, integrals, p_values = np.empty_like(stored.landscapes), np.empty((len(draws), n_draws)), np.empty(len(draws))
-    generators = np.random.default_rng(seed := seed_of(rng)).spawn(len(draws))
-    for cloud in progress(range(len(draws)), description="Null model"):
-        random = _random_landscapes(stored, cloud, draws[cloud], generators[cloud].spawn(n_draws), n_jobs)
-        means[cloud], integrals[cloud] = random.mean(axis=0), np.tensordot(random[:, k - 1], weights)
-        p_values[cloud] = deviation_test(observed[cloud], random[:, k - 1])
+    integral, n_clouds, n_first = np.tensordot(observed, weights), len(draws), n_draws or _FIRST_DRAWS
+    means, integrals = np.zeros_like(stored.landscapes), [np.zeros(0)] * n_clouds
+    generators = np.random.default_rng(seed := seed_of(rng)).spawn(n_clouds)
+    if of_spots := _are_spots(stored, table):
+        logger.warning(
+            "These clouds are of spots, which lie together in cells and so are never random: they get no z-score or "
+            "p-value. For those, run tl.cells and then tl.mph_landscape(table_key='cells')."
+        )
+    scores, p_values, settled = np.full(n_clouds, np.nan), np.full(n_clouds, np.nan), np.full(n_clouds, of_spots)
+    done, wanted = 0, n_first
+    while done < wanted:
+        for cloud in progress(np.flatnonzero(~settled) if done else range(n_clouds), description="Null model"):
+            for start in range(done, wanted, _FIRST_DRAWS):
+                batch = generators[cloud].spawn(min(_FIRST_DRAWS, wanted - start))
+                random = _random_landscapes(stored, cloud, draws[cloud], batch, n_jobs)
+                means[cloud] += random.sum(axis=0)
+                integrals[cloud] = np.r_[integrals[cloud], np.tensordot(random[:, k - 1], weights)]
+            if not of_spots:
+                scores[cloud], p_values[cloud], settled[cloud] = deviation_test(
+                    integral[cloud], integrals[cloud], n_first
+                )
+        done = wanted
+        if n_draws is None and not settled.all():
+            # With this many draws, all the clouds that are still open would pass the correction.
+            wanted = min(2 * done, math.ceil(ENOUGH * n_clouds / np.count_nonzero(~settled) / _LEVEL) - 1)
 
-    integral, expected, spread = np.tensordot(observed, weights), integrals.mean(axis=1), integrals.std(axis=1, ddof=1)
+    sizes, adjusted = np.array(list(map(len, integrals))), adjust(p_values, "fdr_bh")
+    means /= sizes[:, None, None, None]
+    if n_draws and (capped := np.count_nonzero((p_values <= 1 / (n_draws + 1)) & (adjusted > _LEVEL))):
+        logger.warning(f"{capped} clouds exceed all their draws, which are too few for significance. Omit n_draws=.")
     clouds = stored.clouds.assign(
         integral=integral,
-        null_integral=expected,
-        z_score=(integral - expected) / np.where(spread > 1e-9 * expected, spread, np.nan),
+        null_integral=list(map(np.mean, integrals)),
+        n_draws=sizes,
+        z_score=scores,
         p_value=p_values,
-        p_adjusted=adjust(p_values, "fdr_bh"),
+        p_adjusted=adjusted,
     )
     params = stored.params | {
         "null": "excess" if subtract else "mean",
         "null_source": source,
         "null_k": int(k),
         "null_rng": seed,
-        "n_draws": int(n_draws),
+        "n_draws": n_draws and int(n_draws),
     }
     landscapes = stored.landscapes - means if subtract else means
     origin = {**stored.derived_from, "observed": {"key": key}}
     result = replace(stored, landscapes=landscapes, clouds=clouds, params=params, derived_from=origin, test=None)
     return store(data, f"{key}_null" if key_added is None else key_added, result, table_key=table_key, copy=copy)
+
+
+def _are_spots(stored: Collection, table: AnnData) -> bool:
+    """Tell whether the points are spots that TopACT labelled."""
+    if stored.params.get("cell_type") is None and not stored.params.get("joined"):
+        return False
+    if table.n_obs:
+        records = (read_record(table, str(name)) for name in (stored.params.get("cell_type_key"), DEFAULT))
+        return any(record.get(LAYOUT) in (SPOTS, BINS, STORE) for record in records)
+    # A cohort's or a joined collection has no table to ask. Most spots have two neighbours at one step of a lattice.
+    for cloud in range(len(stored.clouds)):
+        if len(xy := stored.cloud_points(cloud)[0]) > 3:
+            gaps = cKDTree(xy).query(xy, 3)[0]
+            if np.isclose(gaps[:, 2], gaps[:, 1].min(), rtol=1e-3, atol=0).mean() > 0.5:
+                return True
+    return False
 
 
 def _random_landscapes(
@@ -209,6 +259,8 @@ def _uniform(stored: Collection, cloud: int) -> Draw:
 
     def draw(rng: np.random.Generator) -> np.ndarray:
         chosen = rng.choice(len(areas), len(own), p=areas / areas.sum())
-        return np.einsum("nc,ncx->nx", rng.dirichlet(np.ones(3), len(own)), corners[chosen])
+        xy = np.einsum("nc,ncx->nx", rng.dirichlet(np.ones(3), len(own)), corners[chosen])
+        # A cloud fills its own hull, whereas a draw falls short of it and would have smaller loops.
+        return xy if outline else xy * np.sqrt(region.area / shapely.linestrings(xy).convex_hull.area)
 
     return draw

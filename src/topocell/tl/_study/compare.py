@@ -22,6 +22,7 @@ def compare_groups(
     reference: Any = None,
     sample_key: str | bool | None = None,
     within: str | bool | None = None,
+    covariates: str | Sequence[str] | None = None,
     test: str = "t",
     correction: str | None = "holm",
     alpha: float = 0.05,
@@ -42,10 +43,13 @@ def compare_groups(
     groupby, groups, reference
         The column of groups, those to compare, and one to compare the others with. By default all pairs.
     sample_key
-        The column of samples: by default `sample`, or else `section` if there are several. `False` takes each row as
-        independent.
+        The column of independent units: by default one named like `patient` or `mouse`, else `sample`, else `section`.
+        Where that cannot be told, it must be given. `False` takes each row as independent.
     within
         A column for each of whose values the groups are compared separately: by default `kind`. `False` pools them.
+    covariates
+        Columns to adjust for, such as age or batch. The t-test is then that of a linear model of the samples' means,
+        with robust (HC3) errors. Numbers enter as they are, and other columns as categories.
     test
         ``"t"`` for Welch's or the paired t-test, or ``"rank"`` for Mann and Whitney's or Wilcoxon's test. All are
         two-sided.
@@ -82,7 +86,8 @@ def compare_groups(
     check_positive("alpha", alpha)
     if alpha >= 1:
         raise ValueError(f"alpha must be below 1, got {alpha!r}.")
-    grouping = Grouping.of(table, groupby, groups, sample_key, within)
+    values = [values] if isinstance(values, str) else list(values)
+    grouping = Grouping.of(table, groupby, groups, sample_key, within, values)
     if len(grouping.groups) < 2:
         raise ValueError(f"A comparison needs two groups, but {groupby!r} has only: {examples(grouping.groups)}.")
     pairs = list(combinations(grouping.groups, 2))
@@ -91,14 +96,16 @@ def compare_groups(
         pairs = [(group, reference) for group in grouping.groups if group != reference]
 
     rows = []
-    for value in [values] if isinstance(values, str) else values:
+    for value in values:
         check_values(table, value)
         for level, stratum in grouping.strata(table):
             units = {group: grouping.units(stratum, value, group) for group in grouping.groups}
             for group, other in pairs:
                 what = {"value": value} | ({} if grouping.within is None else {grouping.within: level})
                 what |= {"group": group, "reference": other, "unit": grouping.sample_key or "row"}
-                row = what | compare_two(units[group], units[other], grouping.sample_key is not None, test, alpha)
+                given = grouping.covariates(stratum, value, (group, other), covariates) if covariates else None
+                by_sample = grouping.sample_key is not None
+                row = what | compare_two(units[group], units[other], by_sample, test, alpha, given)
                 if keys.DEPTH in table and value != keys.DEPTH:
                     depths = {name: grouping.units(stratum, keys.DEPTH, name) for name in (group, other)}
                     row["note"] = f"{row['note']} {depth_note(depths)}".strip()

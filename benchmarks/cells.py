@@ -1,6 +1,6 @@
 """`tl.cells` against published cells, simulations, negative controls and BOMS.
 
-    python benchmarks/cells.py real | given | simulated [--repeats N] | peer --python PYTHON_WITH_BOMS
+    python benchmarks/cells.py real | given | scale [--copies N] | simulated [--repeats N] | peer --python PYTHON_WITH_BOMS
 
 TOPOCELL_DATA names the folder of public data. Each sub-command prints Markdown tables.
 """
@@ -11,11 +11,13 @@ import os
 import subprocess
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import shapely
+import spatialdata
 import topact_data as sets
 from geopandas import GeoDataFrame
 from scipy.sparse import csr_matrix
@@ -199,6 +201,24 @@ def simulated(arguments):
     print_table(rows)
 
 
+def scale(arguments):
+    """Copies of the pancreas side by side, from a store."""
+    data, rows = sets.xenium_pancreas(), []
+    molecules = molecules_of(data)
+    for copies in (1, 1, arguments.copies):  # the first compiles
+        slide = as_slide(pd.concat([molecules.assign(y=molecules["y"] + 1500 * i) for i in range(copies)]))
+        with tempfile.TemporaryDirectory() as folder:
+            tc.tl.topact(slide, data.reference, store=Path(folder, "a.zarr"), keep_confidence=False, n_jobs=1)
+            slide, start = spatialdata.read_zarr(Path(folder, "a.zarr")), time.process_time()
+            tracemalloc.start()
+            tc.tl.cells(slide, n_jobs=1)
+            seconds, (kept, peak) = time.process_time() - start, tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+        row = {"Molecules": f"{copies * len(molecules):,}", "Cells": f"{slide['cells'].n_obs:,}"}
+        rows.append(row | {"CPU seconds": f"{seconds:.1f}", "Peak MB": peak >> 20, "Result MB": kept >> 20})
+    print_table(rows[1:])
+
+
 def boms(python, molecules, bandwidth):
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("in.npz", "out.npz")]
@@ -248,11 +268,12 @@ def peer(arguments):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (real, given, simulated, peer)}
+    parts = {part.__name__: part for part in (real, given, scale, simulated, peer)}
     parser.add_argument("part", choices=parts)
     parser.add_argument("--repeats", type=int, default=20)
+    parser.add_argument("--copies", type=int, default=10)
     parser.add_argument("--python", help="An interpreter that has boms, for peer.")
-    parser.add_argument("--molecules", type=int, default=100_000, help="The most of each slide, for peer.")
+    parser.add_argument("--molecules", type=int, default=60_000, help="The most of each slide, for peer.")
     arguments = parser.parse_args()
     logging.getLogger("topocell").setLevel(logging.ERROR)
     with threadpool_limits(1):

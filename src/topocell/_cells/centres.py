@@ -17,12 +17,14 @@ from .runs import Floats, Ints
 COST = 0.23  # of a cell, in squared distance times mass
 REACH = 0.85
 OTHER_TYPE = 0.6  # what is added to the squared distance of a molecule of a quite different type
-_SHALLOWEST = 0.3  # of the slide's depth. Emptier places are not scaled up further, and so stay without cells
+_SHALLOWEST = 0.27  # of the slide's depth. Emptier places are not scaled up further, and so stay without cells
 _SEEDS, _CORE = 0.7, 0.5
 _ROUNDS, _RISING = 16, 10
 _DEPTH = (0.7, 3)
 _TOUCHING, _NECK, _LARGEST = 1.3, 1.22, 3.2
 _POOREST = 0.7  # of the depth around it, as far as a type is scaled up
+CLEAR = 40  # molecules that are more than a speck
+_DISTINCT, _SMALL = 0.52, 0.4
 _ROW = 1 << 32
 
 
@@ -136,10 +138,11 @@ def _nearest(
     return first, second, lead
 
 
-def place_cells(grains: Points, given: Points, unlike: Floats, widths: Floats, cost: float) -> Centres:
+def place_cells(grains: Points, given: Points, unlike: Floats, widths: Floats, cost: float, usual: float) -> Centres:
     """Start from too many centres, and let those go that gain less than they cost.
 
     The `given` centres stay where they are. `unlike` is from 0 to 1 for two labels, and `widths` has each label's.
+    A cell holds `usual` molecules.
     """
     n_given, penalty = len(given.y), OTHER_TYPE * unlike
     core = Centres(given, np.full(n_given, _CORE), 0 * penalty).nearest(*grains[:3])[0]
@@ -153,7 +156,9 @@ def place_cells(grains: Points, given: Points, unlike: Floats, widths: Floats, c
         free, worth = np.arange(n) >= n_given, worth / width**2
         moves = free & (mass > 0)
         y, x = (np.divide(new, mass, out=old.copy(), where=moves) for new, old in ((y, cells.y), (x, cells.x)))
-        going = np.append(free & (worth < cost * min(1, step / _RISING)), False)
+        # A small cell gains little, but stands out by gaining much on each of many molecules.
+        distinct = (worth * width**2 > _DISTINCT * mass) & (mass * usual >= CLEAR)
+        going = np.append(free & (worth < cost * min(1, step / _RISING) * np.where(distinct, _SMALL, 1)), False)
         # Of two rivals only the weaker goes, since the other may then be worth its cost.
         rivals = going[first] & going[second]
         a, b = first[rivals], second[rivals]

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from .runs import Floats, Ints
 
+GIVEN, CALLED, SPECK = range(3)  # kinds of cells
 PRIOR = 8.0  # the molecules of each gene that a type's expected profile is worth
 _LEAST_AMBIENT = 0.05
 _LABELLED = 0.25  # the share of a cell's molecules that must lie on labelled spots
@@ -126,13 +126,12 @@ def _entries(counts: csr_matrix, cells: Ints) -> Iterator[tuple[Ints, Ints, Floa
         yield part[some.row], some.col, some.data, np.bincount(some.row, some.data)[some.row]
 
 
-def q_values(
-    model: Evidence, counts: csr_matrix, types: Ints, evidence: Floats, given: NDArray[np.bool_], seed: int
-) -> Floats:
+def q_values(model: Evidence, counts: csr_matrix, types: Ints, evidence: Floats, kinds: Ints, seed: int) -> Floats:
     """Return the least share of false cells among a type's at which each is still called. Label 0 has 1.
 
-    A decoy of a type is as large as a cell of another type, and has its genes from many such cells. Cells that were
-    not `given` are judged apart, so that they cannot hide among those that were.
+    A decoy of a type is as large as a cell of another type, and has its genes from many such cells. Each kind of cell
+    is judged apart, so that none hides among another. A speck may be the luckiest part of a cell, so its decoys are
+    the best stretches of such decoys.
     """
     q, lengths = np.ones(len(types)), np.diff(counts.indptr)
     for label in np.unique(types[types > 0]):
@@ -148,9 +147,12 @@ def q_values(
             damped(values := counts.data[drawn]) * model.weights(counts.indices[drawn], values, label, 0)
         )
         sums, sizes = np.r_[0, np.cumsum(pool)], np.minimum(lengths[random.choice(others, _DECOYS)], len(pool))
-        starts = random.integers(len(pool) - sizes + 1)
-        for kind in (own[given[own]], own[~given[own]]):
-            q[kind] = least_fdr(evidence[kind], sums[starts + sizes] - sums[starts], len(others))
+        starts, size = random.integers(len(pool) - sizes + 1), min(ends[-1] // len(others), len(pool))
+        decoys, rows = sums[starts + sizes] - sums[starts], sums[1 : 1 + len(pool) // size * size].reshape(-1, size)
+        stretches = (rows - np.minimum.accumulate(rows, axis=1)).max(axis=1)
+        for kind, null in ((GIVEN, decoys), (CALLED, decoys), (SPECK, stretches)):
+            some = own[kinds[own] == kind]
+            q[some] = least_fdr(evidence[some], null, len(others))
     return q
 
 

@@ -11,22 +11,24 @@ from skimage.measure import label
 
 from .._parallel import thread_map
 from .._spots.grid import Box
+from .centres import CLEAR
 from .regions import Spots, molecules_in
 from .runs import Floats, Ints
 
 MICRONS = (9.0, 15.0)  # the least and the greatest width
 USUAL_MICRONS, USUAL_SPOTS = 14.0, 20.0  # without any pattern
-_WIDTH_OF_A_LUMP = 0.7
+_WIDTH_OF_A_LUMP = 0.685
 _ROOM, _NARROWEST = 1.25, 0.4  # the width of a small type over that of its islands, and over the slide's at the least
 _CONTRASTS = (0.06, 0.3)  # the faintest lumps that count, and the sharpest that widen a cell
-_FALLEN = 0.8
+_TILT, _FALLEN = 0.6, 0.6  # the power of the diameter that favours cells over structures, and where its peak ends
 _GLASS = (0.25, 0.05)  # smoothed over this share of a lump, it has under this share of the usual density
 _FEWEST_ISLANDS, _ISLAND_MOLECULES = 3, 20
 _SPECK = 0.2  # of the upper quartile of the islands
+_VAGUE = 0.5  # with this share of ambient molecules, the islands of a label are not those of its cells
 _PATCH, _PATCHES, _LAGS = 512, 16, 160
 
 
-def cell_widths(spots: Spots, microns_per_spot: float | None, n_jobs: int) -> tuple[Floats, str]:
+def cell_widths(spots: Spots, microns_per_spot: float | None, ambient: float, n_jobs: int) -> tuple[Floats, str]:
     """Return the width in spots of a cell without a label and with each label, and what told the first.
 
     That is the lumps in the molecules' density or, where that is flat, the islands of one label. A label whose islands
@@ -35,6 +37,7 @@ def cell_widths(spots: Spots, microns_per_spot: float | None, n_jobs: int) -> tu
     each, patches = partial(thread_map, n_jobs=n_jobs, description="Measuring cells"), spots.occupied(_PATCH)
     totals, *found = zip(*each(partial(_islands, spots), patches), strict=True)
     labels, areas, molecules, whole = map(np.concatenate, found)
+    whole &= ambient < _VAGUE
     fullest = [patches[number] for number in np.argsort(totals, kind="stable")[-_PATCHES:] if totals[number]]
     lump = _lump_width(each(lambda box: molecules_in(box, *spots.entries(box)), fullest), each) if fullest else np.inf
     island = np.inf
@@ -50,7 +53,7 @@ def cell_widths(spots: Spots, microns_per_spot: float | None, n_jobs: int) -> tu
     widths = np.full(
         len(spots.labels) + 1, np.clip(width, *np.divide(MICRONS, microns_per_spot)) if microns_per_spot else width
     )
-    clear = molecules >= 2 * _ISLAND_MOLECULES
+    clear = molecules >= CLEAR
     for number in np.unique(labels[clear & whole]):
         own = areas[clear & (labels == number)]
         small = np.sqrt(np.quantile(own, 0.3, weights=own, method="inverted_cdf"))
@@ -109,6 +112,6 @@ def lumps(pairs: Floats, places: Floats) -> tuple[float, float]:
     overlap = 2 / np.pi * (np.arccos(within) - within * np.sqrt(1 - within**2))
     weights = np.linalg.pinv(np.column_stack([overlap, np.vander(apart, 3)]))[0]
     heights = np.interp(np.outer(diameters, apart), distances, correlation) @ weights
-    highest = np.maximum.accumulate(heights)
-    fallen = np.flatnonzero((highest >= _CONTRASTS[0]) & (heights < _FALLEN * highest))
+    highest, tilted = np.maximum.accumulate(heights), heights / diameters**_TILT
+    fallen = np.flatnonzero((highest >= _CONTRASTS[0]) & (tilted < _FALLEN * np.maximum.accumulate(tilted)))
     return (float(diameters[fallen[0]]), float(highest[fallen[0]])) if len(fallen) else (np.inf, 0.0)

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from .calling import Cells
-from .evidence import Evidence, q_values, unlikeness, voted
+from .evidence import CALLED, GIVEN, SPECK, Evidence, q_values, unlikeness, voted
 from .runs import Floats, Ints
 from .spill import own_shares, sources
 
+_SPECK = 0.3  # of the room of a cell of its type
 _MIXED = 1.0  # the nats by which a mixture must beat a cell's type
 _SPILT = 0.65  # how likely a molecule must be another type's, to be removed
 
@@ -31,9 +32,9 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    cells: Cells, profiles: Floats, ambient: float, width: float, fdr: float, seed: int
+    cells: Cells, profiles: Floats, ambient: float, widths: Floats, fdr: float, seed: int
 ) -> tuple[Verdict, Floats]:
-    """Type cells of a `width` in their own units. Also return what a molecule says for a type, as genes × labels."""
+    """Type cells whose labels have these `widths`. Also return what a molecule says for a type, as genes × labels."""
     counts, totals, (ranked, votes) = cells.sums.counts, cells.sums.totals, voted(cells.sums.votes)
     model = Evidence.of(counts, ranked[0], profiles, ambient)
     weights = model.weights(np.arange(len(profiles))[:, None], np.zeros((1, 1)), np.arange(profiles.shape[1]), 0)
@@ -42,11 +43,12 @@ def judge(
         unknown = np.full(len(types), np.nan)
         return Verdict(types, types, unknown, np.ones(len(types)), unknown, counts.copy()), weights
 
-    around = sources(cells.centroids / width, types, totals, unlikeness(model.observed, float(np.median(totals))))
+    around = sources(cells.centroids / widths[0], types, totals, unlikeness(model.observed, float(np.median(totals))))
     # A sliver between two types differs from the slide's average without being a third.
     lead = model.lead(counts, ranked[0], types * (cells.given < 0), around)
     evidence = np.where(sliver := lead < -_MIXED, np.minimum(lead, evidence), evidence)
-    q = q_values(model, counts, types, evidence, cells.given >= 0, seed)
+    kinds = np.select([cells.given >= 0, cells.areas < _SPECK * widths[types] ** 2], [GIVEN, SPECK], CALLED)
+    q = q_values(model, counts, types, evidence, kinds, seed)
     q[sliver] = 1
     labels, clean = types * (q <= fdr), counts.copy()
 

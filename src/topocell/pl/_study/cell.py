@@ -101,7 +101,7 @@ def cell(
 
     panel = canvas.ax
     canvas.draw(np.zeros((*box.shape, 4)), scalebar=True, microns_per_unit=None)
-    panel.autoscale(False)
+    panel.set(xlim=view[[0, 2]], ylim=view[[3, 1]], anchor="W")
     if picture is not None:
         panel.imshow(picture[0], cmap="gray_r", alpha=0.7, extent=picture[1], transform=picture[2] + panel.transData)
     says = weights.to_numpy()[molecules[GENE].cat.codes]

@@ -122,7 +122,8 @@ def cells(
     chosen = np.unique(result.numbers_of(cell_types)).astype(int)
     _check(result, fdr, min_area, min_counts, smooth)
     fewest = _FEWEST_MOLECULES if min_counts is None else min_counts
-    widths, size_from = _widths(result, cell_area, threads)
+    ambient = result.measured("ambient") if "ambient" in result.record[topact.SLIDE] else 0
+    widths, size_from = _widths(result, cell_area, ambient, threads)
     spot, given = length_factor(result.pixel_to_units), read_given(result, nuclei, segmentation, threads)
 
     found = call_cells(result, widths, given.centroids, n_genes=len(result.genes), n_jobs=threads)
@@ -131,8 +132,7 @@ def cells(
         found = sum_segments(given.molecules(), given.polygons, others, (len(result.genes), len(widths)))
     given.check_used(found)
     found = found.take((found.given >= 0) | ((found.sums.totals >= fewest) & (found.areas >= (min_area or 0))))
-    ambient = result.measured("ambient") if "ambient" in result.record[topact.SLIDE] else 0
-    verdict, weights = judge(found, label_profiles(result), ambient, widths[0] * spot, fdr, seed)
+    verdict, weights = judge(found, label_profiles(result), ambient, widths * spot, fdr, seed)
     kept = (found.given >= 0) | (verdict.label > 0) | (given.origin == keys.MOLECULES)
     if not (kept := kept & (cell_types is None or np.isin(verdict.label - 1, chosen))).all():
         found, verdict = found.take(kept), verdict.take(kept)
@@ -181,7 +181,7 @@ def _check(result: Result, fdr: float, min_area: float | None, min_counts: float
         )
 
 
-def _widths(result: Result, cell_area: Any, n_jobs: int) -> tuple[NDArray[np.float64], str]:
+def _widths(result: Result, cell_area: Any, ambient: float, n_jobs: int) -> tuple[NDArray[np.float64], str]:
     """Return the width in spots of a cell without a label and with each label, and what told it."""
     spot, widths = length_factor(result.pixel_to_units), np.full(len(result.labels) + 1, np.nan)
     if cell_area is not None:
@@ -196,7 +196,7 @@ def _widths(result: Result, cell_area: Any, n_jobs: int) -> tuple[NDArray[np.flo
     if not np.isnan(widths).any():
         return widths, "cell_area"
     microns = result.grid.get(topact.MICRONS_PER_UNIT)
-    measured, source = cell_widths(result, microns and float(microns) * spot, n_jobs)
+    measured, source = cell_widths(result, microns and float(microns) * spot, ambient, n_jobs)
     if source == "default" and not microns:
         logger.warning(
             "Neither the molecules nor the labels show the size of a cell, so it is taken as "

@@ -1,6 +1,7 @@
 """`tl.cells` against published cells, simulations, negative controls and BOMS.
 
-    python benchmarks/cells.py real | given | scale [--copies N] | simulated [--repeats N] | peer --python PYTHON_WITH_BOMS
+    python benchmarks/cells.py real | given | scale [--copies N] | simulated [--repeats N]
+    python benchmarks/cells.py peer --python PYTHON_WITH_BOMS
 
 TOPOCELL_DATA names the folder of public data. Each sub-command prints Markdown tables.
 """

@@ -18,13 +18,13 @@ COST = 0.23  # of a cell, in squared distance times mass
 REACH = 0.85
 OTHER_TYPE = 0.6  # what is added to the squared distance of a molecule of a quite different type
 _SHALLOWEST = 0.27  # of the slide's depth. Emptier places are not scaled up further, and so stay without cells
-_SEEDS, _CORE = 0.7, 0.5
-_ROUNDS, _RISING = 16, 10
-_DEPTH = (0.7, 3)
-_TOUCHING, _NECK, _LARGEST = 1.3, 1.22, 3.2
+_SEEDS, _CORE = 0.7, 0.5  # the spacing of the first centres, and the width within which a nucleus takes its label
+_ROUNDS, _RISING = 16, 10  # the cost reaches its full height only after some rounds
+_DEPTH = (0.7, 3)  # the squares in which density is seen, and those over 3 × 3 of which it is averaged
+_TOUCHING, _NECK, _LARGEST = 1.3, 1.22, 3.2  # what makes an island one cell
 _POOREST = 0.7  # of the depth around it, as far as a type is scaled up
 CLEAR = 40  # molecules that are more than a speck
-_DISTINCT, _SMALL = 0.52, 0.4
+_DISTINCT, _SMALL = 0.52, 0.4  # the mean gain of a distinct cell's molecules, and the factor on its cost
 _ROW = 1 << 32
 
 

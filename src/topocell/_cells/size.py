@@ -17,7 +17,7 @@ from .runs import Floats, Ints
 
 MICRONS = (9.0, 15.0)  # the least and the greatest width
 USUAL_MICRONS, USUAL_SPOTS = 14.0, 20.0  # without any pattern
-_WIDTH_OF_A_LUMP = 0.685
+_WIDTH_OF_A_LUMP = 0.685  # fitted to published cells
 _ROOM, _NARROWEST = 1.25, 0.4  # the width of a small type over that of its islands, and over the slide's at the least
 _CONTRASTS = (0.06, 0.3)  # the faintest lumps that count, and the sharpest that widen a cell
 _TILT, _FALLEN = 0.6, 0.6  # the power of the diameter that favours cells over structures, and where its peak ends

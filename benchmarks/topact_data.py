@@ -58,6 +58,55 @@ HIPPOCAMPUS_FAMILIES = {
     "Vsmc": "vascular",
 }
 
+# Textbook markers that the panels have, written down before any run.
+MARKERS = {
+    "Xenium pancreas": {
+        "acinar": "AMY2A GATM AQP8 ANPEP",
+        "ductal": "KRT7 EPCAM CFTR FXYD2",
+        "endocrine": "INS GCG SST CHGA",
+        "endothelial": "PECAM1 VWF CD34 CLEC14A",
+        "fibroblast": "PDGFRA FBLN1 VCAN SFRP2",
+        "macrophage": "CD68 CD163 CD14 AIF1",
+        "mast": "KIT CPA3 MS4A2 HPGDS",
+        "mural": "MYH11 ACTA2 PDGFRB HIGD1B",
+        "plasma/B": "MS4A1 CD79A MZB1 CD19",
+        "T cell": "CD3D CD3E TRAC CD2",
+    },
+    "ISS hippocampus": {
+        "astrocyte": "Aldoc Id2",
+        "interneuron": "Gad1 Slc6a1 Sst Pvalb Vip",
+        "oligodendrocyte": "Plp1 Enpp2 Cryab",
+        "pyramidal": "Neurod6 Wfs1 Nrn1 Crym",
+    },
+    "MERFISH ileum": {
+        "B (Follicular, Circulating)": "Ms4a1 Ighd Cd79b Cxcr5",
+        "B (Plasma)": "Mzb1 Sdc1 Txndc5 Cd79a",
+        "Endothelial": "Adgrf5 Cd34 S1pr1 Scarb1",
+        "Enterocyte (Bottom Villus)": "Nlrp6 Lct Plb1 Cps1",
+        "Enterocyte (Mid Villus)": "Slc5a1 Slc2a2 Slc51a Maoa",
+        "Enterocyte (Top Villus)": "Ada Apob Nt5e",
+        "Goblet": "Klk1 Agr3 Tspan13 Ccl9",
+        "ICC": "Kit Etv1 Adgrd1",
+        "Macrophage + DC": "C1qb C1qc H2-Eb1 Cd14",
+        "Myenteric Plexus": "Phox2b Elavl3 Sox10 S100b",
+        "Paneth": "Mptx2 Fzd9 Kit",
+        "Pericyte": "Cspg4 Rgs4 Nes",
+        "Smooth Muscle": "Acta2 Chrm2 Chrm3",
+        "Stem + TA": "Lgr5 Mki67 Stmn1 Slc12a2",
+        "Stromal": "Vim Cd34 Vcan Thy1",
+        "T (CD4+)": "Cd3e Cd4 Il7r Icos",
+        "T (CD8+)": "Cd3e Cd8a Cd8b1 Gzmb",
+        "Telocyte": "Fzd1 Cd34 Vim",
+        "Tuft": "Trpm5 Avil Lrmp",
+    },
+    "Visium HD kidney": {
+        "connecting/collecting": "AQP2 AQP3 CALB1 ATP6V0D2",
+        "glomerulus": "NPHS1 NPHS2 PODXL WT1",
+        "proximal tubule": "LRP2 CUBN SLC34A1 SLC22A6",
+        "thick ascending limb": "UMOD SLC12A1 CLDN16 KCNJ1",
+    },
+}
+
 
 class RealSet(NamedTuple):
     sdata: SpatialData

@@ -36,7 +36,6 @@ class Scorer(NamedTuple):
     weights: NDArray[np.float32]
     """The slide's genes × components, and then the three channels of depth."""
     names: NDArray[np.float32]
-    groups: NDArray[np.int8]
     cascade: Cascade
     core: Core
 
@@ -49,7 +48,6 @@ class Scorer(NamedTuple):
         return cls(
             weights,
             np.where(fit.names > 1e-4, fit.names, 0).astype(np.float32),
-            fit.groups,
             fit.cascade,
             core._replace(squares=core.squares[:0]),
         )
@@ -61,8 +59,8 @@ class Scorer(NamedTuple):
         solid: NDArray[np.bool_],
         wanted: NDArray[np.bool_],
         radii: tuple[int, ...],
-    ) -> tuple[NDArray[np.float16], NDArray[np.int8]]:
-        """Return the wanted spots' matrices and unknown groups. The rest extends by at least the cascade's reach."""
+    ) -> NDArray[np.float16]:
+        """Return the wanted spots' matrices. The rest extends by at least the cascade's reach."""
         projected = self._project(counts)
         inner = centre(projected, solid.shape)
         inner[:, SOLID_MOLECULES] *= solid
@@ -71,14 +69,8 @@ class Scorer(NamedTuple):
         def sums_of(radius: int, margin: int) -> Raster:
             return blur(projected, hann(radius), _around(wanted, margin))
 
-        rows = dict(self.cascade.run(sums_of, centre(tissue, _around(wanted, self.cascade.margin))))
-        unknown = np.zeros(np.count_nonzero(wanted), np.int8)
-        for beliefs in rows.values() if self.groups.any() else ():
-            own = beliefs.transpose(0, 2, 1)[wanted]
-            flagged = own[:, self.groups > 0].sum(axis=1, dtype=float) > 0.5
-            group = self.groups[(own * (self.groups > 0)).argmax(axis=1)] * flagged
-            unknown = np.where(own.any(axis=1), group, unknown)
-        return _matrices(rows.items(), self.names, wanted, radii), unknown
+        rows = self.cascade.run(sums_of, centre(tissue, _around(wanted, self.cascade.margin)))
+        return _matrices(rows, self.names, wanted, radii)
 
     def confidence(self, counts: SpotCounts, wanted: NDArray[np.bool_], windows: Windows) -> NDArray[np.float16]:
         """Classify plain windows, each on its own. `counts` extends by at least their reach."""

@@ -32,6 +32,22 @@ class Constants(NamedTuple):
     """The components that start from what the types leave unexplained."""
     novelty: float = 0.5
     """What a spare must gain on the reference to stay, relative to the gain of the whole model."""
+    clear_gain: float = 0.15
+    """The gain for each molecule under which learning from the slide alone leans more on the neighbours."""
+    least_lead: float = 3.0
+    """The nats by which a learnt component must predict its hidden molecules better than a blend of the others."""
+    distinctness: float = 0.03
+    """The same for each of its molecules, as a share of the slide's gain."""
+    alike: float = 0.6
+    """Learnt components whose marks overlap this much are one type."""
+    kinship: float = 0.4
+    """The least overlap between the marks of a component and those of the reference's type that it is."""
+    relatives: float = 0.19
+    """A component whose chief marks overlap this much with a known one's is no new type."""
+    unlisted: float = 0.15
+    """How much of another type's marker a type is taken to have, beside one of its own."""
+    most_types: int = 30
+    """The most types that are learnt from a slide, unless their number is given."""
     naming: float = 20.0
     """The fewest molecules' worth of evidence on which a component is named."""
     tie: float = 0.8

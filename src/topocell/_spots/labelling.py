@@ -23,7 +23,7 @@ class Labels(NamedTuple):
     radius: NDArray[np.float32]
     """The deciding radius, or NaN without a label."""
     unknown: NDArray[np.int8]
-    """The number, from 1, of the group that the reference lacks, or 0."""
+    """The number, from 1, of the label among the types that the reference lacks, or 0."""
 
     @classmethod
     def blank(cls, n_spots: int, n_labels: int) -> "Labels":
@@ -41,7 +41,7 @@ class Rule(NamedTuple):
     """Labels each spot with the most likely type at the smallest radius where that type reaches the threshold.
 
     That is the published rule. A refined one also takes the narrowest broader type that reaches the threshold, where
-    no type does or two tie, and gives no label to tissue that fits no type.
+    no type does or two tie.
     """
 
     radii: tuple[int, ...]
@@ -49,16 +49,16 @@ class Rule(NamedTuple):
     members: NDArray[np.bool_]
     """Labels × types. The broader types are in ascending size."""
     refined: bool
+    n_lacking: int = 0
+    """How many of the types, the last ones, the reference lacks."""
 
-    def apply(self, confidence: NDArray[np.float16], unknown: NDArray[np.int8] | None = None) -> Labels:
-        """Decide some spots from their matrices, and from the group that each is in if it fits no type."""
+    def apply(self, confidence: NDArray[np.float16]) -> Labels:
+        """Decide some spots from their matrices."""
         (none, n_types), least = self.members.shape, _least_bits(self.threshold)
         candidate, window, score_bits = _first_confident(_bits(confidence), least)
         score = score_bits.view(np.float16).astype(np.float32)
         candidate[candidate == n_types] = none
         label = np.where(score_bits >= least, candidate, np.int16(none))
-        if not self.refined or unknown is None:
-            unknown = np.zeros(len(label), np.int8)
         if self.refined:
             close = np.flatnonzero((score <= 0.5) & (label < none))
             label[close[(confidence[close, window[close]] == score[close, None]).sum(axis=1) > 1]] = none
@@ -67,10 +67,10 @@ class Rule(NamedTuple):
                 spots, *found = self._broader(confidence[unsure].astype(float))
                 for column, values in zip((label, window, candidate, score), found, strict=True):
                     column[unsure[spots]] = values
-            flagged = unknown > 0
-            label[flagged], candidate[flagged], score[flagged] = none, none, 0
         radius = np.where(label < none, np.array(self.radii, np.float32)[window], np.float32(np.nan))
-        return Labels(label, candidate, score, radius, unknown)
+        groups = np.zeros(none + 1, np.int8)
+        groups[n_types - self.n_lacking : n_types] = np.arange(self.n_lacking) + 1
+        return Labels(label, candidate, score, radius, groups[label])
 
     def _broader(self, confidence: NDArray[np.float64]) -> tuple[NDArray, ...]:
         """Return the spots that a broader type takes, and their labels, windows, likeliest members and scores."""

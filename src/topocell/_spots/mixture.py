@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._jit import kernel
 from .constants import CONSTANTS
 from .gain import best_ambient, gains, with_ambient
-from .profiles import Floats
+from .profiles import Floats, softmax_rows
 from .sample import Blocks
 
 
@@ -78,10 +78,8 @@ class Mixture:
 
     def beliefs(self, blocks: Blocks) -> Floats:
         """Return blocks × components, from each block's window."""
-        odds = blocks.around @ self.evidence(blocks) + (CONSTANTS.sparsity * np.log(self.shares)).astype(np.float32)
-        odds -= odds.max(axis=1, keepdims=True)
-        np.exp(np.maximum(odds, -30, out=odds), out=odds)
-        return odds / odds.sum(axis=1, keepdims=True)
+        prior = (CONSTANTS.sparsity * np.log(self.shares)).astype(np.float32)
+        return softmax_rows(blocks.around @ self.evidence(blocks) + prior)
 
     def tally(self, blocks: Blocks, beliefs: Floats) -> Tally:
         """Share out each molecule by its gene and by its window without it. The ambient part goes to no one."""
@@ -99,6 +97,13 @@ class Mixture:
         )
         visible = blocks.visible * self.frequencies
         return Tally(observed, visible.T @ (by_patch / (visible @ self.ratios + np.float32(1e-6))))
+
+
+def plain_tally(blocks: Blocks, frequencies: Floats, members: Floats) -> Tally:
+    """Give each component its part (blocks × components) of all the molecules of a block."""
+    visible = blocks.visible * frequencies
+    by_patch = blocks.by_patch(blocks.depths, members) / (visible.sum(axis=1, keepdims=True) + np.float32(1e-6))
+    return Tally(blocks.counts.T @ members, visible.T @ by_patch)
 
 
 def _hidden_ratios(blocks: Blocks, beliefs: Floats, ratios: Floats) -> Floats:

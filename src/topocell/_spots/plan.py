@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .cascade import Cascade
 from .confidence import Local, Scorer
 from .cores import Core
+from .components import from_reference, from_slide, with_missing_types
 from .fit import Fit, fit_core
 from .grid import Box, Mapper, tiles_touching
 from .labelling import Rule
@@ -26,6 +27,8 @@ _PUBLISHED_TYPES = 9
 _NATS_PER_SPOT = 0.28
 _PUBLISHED_SIDE = 3.5
 _MOLECULES_PER_SPOT = (0.3, 2.5)
+# The molecules in a window, until the slide has shown its own size.
+_FIRST_WINDOW = 50
 
 
 class Model(NamedTuple):
@@ -36,6 +39,8 @@ class Model(NamedTuple):
     """The user's broader types × types."""
     local: Local | None
     """The classifier that decides, if not the fitted model."""
+    n_new: int | None = 0
+    """How many types to learn from the slide beside those, or `None` for as many as it shows."""
 
 
 class Survey(NamedTuple):
@@ -112,11 +117,13 @@ def survey_slide(
     radius = 2 ** int(np.clip(np.rint(np.log2(4.5 * spacing)), 1, 6))
     cores = measure_depth(slide, tiles_touching(squares, SQUARE, 0, bounds, tile_size), radius, run)
 
-    shared = np.bincount(types.numbers + 1, totals, types.profiles.shape[1] + 1)[1:]
-    overlap = float(shared.sum() / totals.sum())
-    # More types are more rivals to rule out.
-    needed = _NATS_PER_SPOT * np.log(np.clip(len(types.profiles), 7, 24)) / np.log(_PUBLISHED_TYPES)
-    molecules = np.clip(needed / max(information(*blended(types.profiles, shared)), 1e-9), *_MOLECULES_PER_SPOT)
+    overlap, molecules = 1.0, 1.0
+    if not types.marked:
+        shared = np.bincount(types.numbers + 1, totals, types.profiles.shape[1] + 1)[1:]
+        overlap = float(shared.sum() / totals.sum())
+        # More types are more rivals to rule out.
+        needed = _NATS_PER_SPOT * np.log(np.clip(len(types.profiles), 7, 24)) / np.log(_PUBLISHED_TYPES)
+        molecules = np.clip(needed / max(information(*blended(types.profiles, shared)), 1e-9), *_MOLECULES_PER_SPOT)
     # Rounded, so that a molecule more or less changes nothing.
     scales = [_to_power(np.sqrt(molecules / _to_power(core.density * overlap, 16)), 8) for core in cores]
     cores = [core._replace(scale=min(MAX_SCALE, scale)) for core, scale in zip(cores, scales, strict=True)]
@@ -129,27 +136,32 @@ def survey_slide(
 
 
 def fit_slide(
-    survey: Survey, types: Types, totals: Floats, radii: tuple[int, ...] | None, *, flag: bool, run: Mapper
+    survey: Survey, model: Model, totals: Floats, radii: tuple[int, ...] | None, *, extend: bool, run: Mapper
 ) -> tuple[Tissue, list[Fit]]:
-    """Fit each core to a sample of it, and leave out of its tissue any glass that carries ambient molecules."""
-    tissue, fits = [], list[Fit]()
+    """Fit each core to a sample of it, and leave out of its tissue any glass that carries ambient molecules.
+
+    With `extend`, what a reference lacks is looked for too.
+    """
+    tissue, fits, types = [], list[Fit](), model.types
     for core, (region, rule) in zip(survey.cores, survey.tissue, strict=True):
         sample = draw_sample(core, survey.slide, survey.extent, int(np.count_nonzero(totals)), run)
+        guess = min(int(np.sqrt(_FIRST_WINDOW / core.density) / 2 + 0.5), sample.side // 3)
         numbers, side = types.numbers[sample.genes], core.block_side
-        if (numbers >= 0).any():
+        if types.marked:
+            components = from_slide(sample, types, guess, 1 if len(types.profiles) else model.n_new or 1)
+            known, profiles = np.ones(len(numbers), bool), components.model.ratios.T * sample.frequencies
+        else:
+            known, profiles = numbers >= 0, types.profiles[:, numbers[numbers >= 0]]
+            if not known.any() and len(survey.cores) == 1:
+                raise ValueError("The tissue holds next to no molecules of the genes that it shares with the reference.")
+            components = from_reference(sample, types, guess)
+            components = with_missing_types(sample, types, guess, components) if extend else components
+        if known.any():
             per_block = survey.overlap * side**2
-            profiles = types.profiles[:, numbers[numbers >= 0]]
-            glass = glass_depth(*sample.whole_blocks(side, numbers >= 0), profiles, core.density * per_block)
+            glass = glass_depth(*sample.whole_blocks(side, known), profiles, core.density * per_block)
             rule = rule.above(glass / per_block) if glass else rule
-        elif len(survey.cores) == 1:
-            raise ValueError("The tissue holds next to no molecules of the genes that it shares with the reference.")
         tissue.append((region, rule))
-        fit = fit_core(sample, core, types, rule, radii, flag=flag)
-        # Unknown groups are numbered through all the cores.
-        earlier = sum(len(other.unknown) for other in fits)
-        fits.append(
-            fit._replace(groups=np.minimum(fit.groups.astype(int) + earlier, 127).astype(np.int8) * (fit.groups > 0))
-        )
+        fits.append(fit_core(sample, components, rule, radii))
     return tissue, fits
 
 

@@ -34,19 +34,30 @@ class Prior:
     shared: NDArray[np.bool_]
     frequencies: Floats
     """Of all the sample's genes."""
+    listed: NDArray[np.bool_]
+    """Types × shared genes: the markers, if lists of them are what is known."""
 
     @classmethod
     def of(cls, types: Types, genes: NDArray[np.intp], frequencies: Floats) -> "Prior":
         """Restrict a reference to some of the slide's genes."""
         numbers = types.numbers[genes]
         profiles, errors = types.profiles[:, numbers[numbers >= 0]], types.errors[:, numbers[numbers >= 0]]
-        totals = profiles.sum(axis=1, keepdims=True)
-        return cls(profiles / totals, errors / totals**2, numbers >= 0, frequencies)
+        totals = profiles.sum(axis=1, keepdims=True) + np.float32(1e-15)
+        listed = profiles[:0] > 0 if types.listed is None else types.listed[:, numbers[numbers >= 0]]
+        return cls(profiles / totals, errors / totals**2, numbers >= 0, frequencies, listed)
 
-    def merged(self, ties: NDArray[np.int32], others: Floats | None = None) -> "Prior":
-        """Return the mean profile of each set of tied types, followed by some others."""
-        profiles = np.vstack([tied_sets(ties) @ self.profiles, *([] if others is None else others)])
+    def merged(self, ties: NDArray[np.int32]) -> "Prior":
+        """Return the mean profile of each set of tied types."""
+        profiles = tied_sets(ties) @ self.profiles
         return replace(self, profiles=profiles, errors=0 * profiles)
+
+    def marked(self, window_depth: float) -> Mixture:
+        """Return a component for each marker list, which is rich in its genes, and last the slide's average."""
+        n = len(self.profiles)
+        ratios = np.ones((len(self.shared), n + 1), np.float32)
+        ratios[self.shared, :-1] = np.where(self.listed.T, 1 / CONSTANTS.unlisted, CONSTANTS.unlisted)
+        ratios /= self.frequencies @ ratios
+        return Mixture(ratios, np.full(n + 1, 1 / (n + 1)), self.frequencies, CONSTANTS.ambient, window_depth)
 
     @property
     def overlap(self) -> float:

@@ -23,11 +23,26 @@ class Types(NamedTuple):
     """The variance of each of those values, from the cells behind it."""
     numbers: NDArray[np.int32]
     """For each gene of the slide, its number among the shared genes, or -1."""
+    listed: NDArray[np.bool_] | None = None
+    """Types × shared genes, if marker lists are all that is known. Then there may be no types at all."""
+
+    @property
+    def marked(self) -> bool:
+        """Whether the types are marker lists."""
+        return self.listed is not None
 
 
 def normalised(values: Floats) -> Floats:
     """Scale the last axis to a sum of one."""
     return values / values.sum(axis=-1, keepdims=True)
+
+
+def softmax_rows(odds: Floats) -> Floats:
+    """Turn log-odds into probabilities in place. None is so small that arithmetic on it would be slow."""
+    odds -= odds.max(axis=1, keepdims=True)
+    np.exp(np.maximum(odds, -30, out=odds), out=odds)
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 def shrinkage(n_genes: int, detections: Floats) -> Floats:

@@ -73,6 +73,11 @@ class Blocks:
         depths = self.depths
         return float(np.exp(np.average(np.log(self.around @ depths + 1e-9), weights=depths)))
 
+    def by_patch(self, molecules: NDArray[np.float32], members: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Return patches × components: each one's part (blocks × components) of the blocks' molecules."""
+        starts = np.searchsorted(self.places[0], np.arange(len(self.visible) + 1))
+        return csr_matrix((molecules, np.arange(len(members)), starts), (len(self.visible), len(members))) @ members
+
 
 class Sample(NamedTuple):
     """Patches in which some genes are hidden. A hidden molecule cannot be predicted from a burst of its own gene."""
@@ -94,6 +99,16 @@ class Sample(NamedTuple):
         n = n if area is None else min(n, max(area // self.side**2, int(self.hidden.patch[0]) + 1))
         seen, hidden = (part.take(slice(int(np.searchsorted(part.patch, n)))) for part in (self.seen, self.hidden))
         return self._replace(seen=seen, hidden=hidden, visible=self.visible[:n], hiding=self.hiding[:n])
+
+    def without(self, blocks: Blocks, dropped: NDArray[np.bool_]) -> "Sample":
+        """Return the sample of the rest of the slide, with its own frequencies, when some of its blocks are dropped."""
+        kept = np.ones((len(self.visible), *[-(-self.side // blocks.side)] * 2), bool)
+        kept[*blocks.places[:, dropped]] = False
+        seen, hidden = (p.take(kept[p.patch, p.y // blocks.side, p.x // blocks.side]) for p in (self.seen, self.hidden))
+        totals = sum(np.bincount(part.gene, part.weight, len(self.genes)) for part in (seen, hidden))
+        frequencies = normalised(totals + 0.5).astype(np.float32)
+        hiding = normalised(self.hiding * frequencies / self.frequencies)
+        return self._replace(seen=seen, hidden=hidden, frequencies=frequencies, hiding=hiding)
 
     def blocks(self, side: int) -> Blocks:
         """Sum into blocks, each with a window of 3 × 3 blocks. A side of 0 gives spots that are their own windows."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from .constants import CONSTANTS
 from .gain import with_ambient
-from .mixture import Mixture, Tally
+from .mixture import Mixture, Tally, plain_tally
 from .profiles import Floats
 from .sample import Blocks
 
@@ -35,9 +35,7 @@ def _seeds(blocks: Blocks, model: Mixture, beliefs: Floats) -> Tally:
     scores = blocks.around @ scores / np.sqrt(blocks.around @ depths + np.float32(model.window_depth / 2))[:, None]
     scores *= np.sign((scores**3).sum(axis=0))
     members = (scores > np.quantile(scores, 1 - CONSTANTS.small_share, axis=0)).astype(np.float32)
-    visible = blocks.visible * frequencies
-    by_patch = np.array([np.bincount(patches, own * depths, len(visible)) for own in members.T], np.float32).T
-    return Tally(blocks.counts.T @ members, visible.T @ (by_patch / (visible.sum(axis=1, keepdims=True) + 1e-6)))
+    return plain_tally(blocks, frequencies, members)
 
 
 class _Residuals:

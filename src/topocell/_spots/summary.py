@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .fit import Fit
+from .kinship import marks
 from .profiles import Floats, Types, normalised
 
 _LISTED_GENES = 10
@@ -22,6 +23,8 @@ class Summary(NamedTuple):
     """The nats that hidden molecules gain in its windows, under the reference's own profiles."""
     profiles: Floats
     """Types × the slide's genes."""
+    average: Floats
+    """The slide's profile."""
     genes: list[NDArray[np.intp]]
     """Those that most set it apart from the slide's average."""
     confused: NDArray[np.bool_]
@@ -30,7 +33,7 @@ class Summary(NamedTuple):
 
 def summarise(fits: list[Fit], molecules: list[float], types: Types) -> Summary:
     """Pool the fits by their molecules. A type that no component is named after keeps the reference's profile."""
-    n_types, n_genes = len(types.profiles), len(types.numbers)
+    n_types, n_genes = len(fits[0].ties), len(types.numbers)
     shares, support, average = np.zeros(n_types), np.zeros(n_types), np.zeros(n_genes)
     profiles, together = np.zeros((n_types, n_genes)), np.zeros((n_types, n_types))
     confused = np.zeros((n_types, n_types), bool)
@@ -44,14 +47,17 @@ def summarise(fits: list[Fit], molecules: list[float], types: Types) -> Summary:
         profiles[:, fit.genes] += (model.frequencies[:, None] * model.ratios @ (parts * likeliest)).T
         together += weight * fit.confidence.T @ fit.confidence / len(fit.confidence)
         confused |= np.equal.outer(fit.ties, fit.ties)
-    unseen = ~profiles.any(axis=1)
+    unseen = np.flatnonzero(~profiles.any(axis=1))
     profiles[unseen] = np.pad(types.profiles[unseen], [(0, 0), (0, 1)])[:, types.numbers]
     profiles = normalised(profiles)
 
     confused |= together > _CONFUSION * np.maximum.outer(np.diag(together), np.diag(together))
-    contrasts = profiles * np.log((profiles + 1e-12) / (average + 1e-12)) * (average > 0)
-    genes = [
-        order[own[order] > 1e-6]
-        for own, order in zip(contrasts, np.argsort(-contrasts, kind="stable")[:, :_LISTED_GENES], strict=True)
-    ]
-    return Summary(shares, support, profiles.astype(np.float32), genes, confused & ~np.eye(n_types, dtype=bool))
+    genes = chief_genes(profiles, average)
+    return Summary(shares, support, profiles.astype(np.float32), average, genes, confused & ~np.eye(n_types, dtype=bool))
+
+
+def chief_genes(profiles: Floats, average: Floats) -> list[NDArray[np.intp]]:
+    """Return for each profile the genes that most set it apart from the average."""
+    contrasts = marks(profiles.T / (average[:, None] + 1e-30) * (average[:, None] > 0), average).T
+    orders = np.argsort(-contrasts, kind="stable")[:, :_LISTED_GENES]
+    return [order[own[order] > 1e-6] for own, order in zip(contrasts, orders, strict=True)]

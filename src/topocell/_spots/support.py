@@ -45,11 +45,6 @@ class Support(NamedTuple):
         return 1 - (1 - self.ambient) * max(0, 1 - 4 / float(np.sqrt(2 * self.evidence)))
 
     @property
-    def unexplained(self) -> float:
-        """The share of the gain, on all genes, that the reference's own profiles do not achieve."""
-        return max(0, 1 - float(self.by_component.sum()) / self.evidence)
-
-    @property
     def is_noise(self) -> bool:
         """Whether no window predicts its molecules better than the slide's average does."""
         return self.evidence < CONSTANTS.least_evidence

@@ -62,8 +62,8 @@ def classify_tile(plan: Plan, tile: Box, wanted: NDArray[np.bool_] | None = None
         wanted = centre(tissue, tile.shape).copy()
         if not wanted.any():
             return None
-    confidence, unknown = _confidence(plan, tile, counts, tissue, solid & inside, wanted)
-    return TileResult(tile, wanted, plan.rule.apply(confidence, unknown), confidence, counts)
+    confidence = _confidence(plan, tile, counts, tissue, solid & inside, wanted)
+    return TileResult(tile, wanted, plan.rule.apply(confidence), confidence, counts)
 
 
 def _confidence(
@@ -73,13 +73,13 @@ def _confidence(
     tissue: NDArray[np.bool_],
     solid: NDArray[np.bool_],
     wanted: NDArray[np.bool_],
-) -> tuple[NDArray[np.float16], NDArray[np.int8] | None]:
-    """Return the wanted spots' matrices and unknown groups, each spot by the model of its own core."""
+) -> NDArray[np.float16]:
+    """Return the wanted spots' matrices, each spot by the model of its own core."""
     windows, refined = plan.windows, plan.rule.refined
     if plan.local is not None:
         if refined:
-            return plan.local.refined(counts, tissue, wanted, windows, plan.local_cascade), None
-        return plan.local.confidence(counts, wanted, windows), None
+            return plan.local.refined(counts, tissue, wanted, windows, plan.local_cascade)
+        return plan.local.confidence(counts, wanted, windows)
 
     parts = []
     for (region, _), scorer in zip(plan.tissue, plan.scorers, strict=True):
@@ -87,13 +87,12 @@ def _confidence(
             found = (
                 scorer.refined(counts, tissue, solid, own, windows.radii)
                 if refined
-                else (scorer.confidence(counts, own, windows), None)
+                else scorer.confidence(counts, own, windows)
             )
             if np.array_equal(own, wanted):
                 return found
-            parts.append((own[wanted], *found))
+            parts.append((own[wanted], found))
     confidence = np.zeros((np.count_nonzero(wanted), len(windows.radii), plan.n_types), np.float16)
-    unknown = np.zeros(len(confidence), np.int8)
-    for rows, matrices, groups in parts:
-        confidence[rows], unknown[rows] = matrices, 0 if groups is None else groups
-    return confidence, unknown
+    for rows, matrices in parts:
+        confidence[rows] = matrices
+    return confidence

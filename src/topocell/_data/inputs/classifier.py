@@ -47,6 +47,8 @@ class Classifier:
     _errors: NDArray[np.float32]
     _broader: dict[str, NDArray[np.bool_]]
     _local: Svm | Estimator | None
+    _complete: bool = False
+    """Whether the types were learnt for a cohort, so that no slide may add its own."""
 
     @property
     def kind(self) -> str:
@@ -82,6 +84,7 @@ class Classifier:
             "means": self._means,
             "detections": self._detections,
             "errors": self._errors,
+            "complete": self._complete,
             "broader_names": np.array(list(self._broader), str),
             "broader_members": np.array(list(self._broader.values()), bool),
         }
@@ -107,9 +110,8 @@ class Classifier:
                 broader = dict(
                     zip(map(str, saved.get("broader_names", [])), saved.get("broader_members", []), strict=True)
                 )
-                classifier = cls(
-                    saved["cell_types"].tolist(), names, saved["means"], saved["detections"], errors, broader, local
-                )
+                types, complete = saved["cell_types"].tolist(), bool(saved.get("complete"))
+                classifier = cls(types, names, saved["means"], saved["detections"], errors, broader, local, complete)
         except (KeyError, ValueError, zipfile.BadZipFile) as error:
             raise ValueError(f"{path} is not a saved topocell classifier, or is damaged ({error}).") from error
         check_version(version, str(path), CLASSIFIER_FORMAT_VERSION)

@@ -50,13 +50,18 @@ def identifiers_of(var: pd.DataFrame, gene_key: str | None = None) -> Identifier
     return found
 
 
-def match_genes(slide: Identifiers, reference: Identifiers, where: str) -> Match:
-    """Match on the pair of identifiers that overlaps best, and refuse too small an overlap."""
+def best_match(slide: Identifiers, reference: Identifiers) -> Match:
+    """Match on the pair of identifiers that overlaps best."""
     matches = [
         _match(ours, theirs, our_name if our_name == their_name else f"its {our_name} and the reference's {their_name}")
         for (our_name, ours), (their_name, theirs) in product(slide.items(), reference.items())
     ]
-    best = max(matches, key=lambda match: int((match.slide >= 0).sum()))
+    return max(matches, key=lambda match: int((match.slide >= 0).sum()))
+
+
+def match_genes(slide: Identifiers, reference: Identifiers, where: str) -> Match:
+    """Match a reference's genes, and refuse too small an overlap."""
+    best = best_match(slide, reference)
     ours, theirs = next(iter(slide.values())), next(iter(reference.values()))
     fewer = min(len(ours), len(theirs))
     if best.n_shared < max(2, min(10, fewer / 2), min(100, fewer / 20)):

@@ -84,7 +84,7 @@ def read_reference(
     cell_type_key = levels[0]
     labels = pd.Categorical(obs[cell_type_key]).remove_unused_categories()
     labels = labels.remove_categories([name for name in labels.categories if not str(name).strip()])
-    cell_types = _type_names(labels.categories, f"reference.obs[{cell_type_key!r}]")
+    cell_types = type_names(labels.categories, f"reference.obs[{cell_type_key!r}]")
     types = labels.codes.astype(np.int32)
     if unlabelled := int((types < 0).sum()):
         logger.info(f"Left out {unlabelled:,} reference cells without a label in obs[{cell_type_key!r}].")
@@ -153,7 +153,7 @@ def _from_profiles(profiles: pd.DataFrame, *, as_they_are: bool) -> Reference:
         raise ValueError(
             f"The reference's profiles of {examples(profiles.columns[bad])} have negative or missing values."
         )
-    cell_types = _type_names(profiles.columns, "the reference's columns")
+    cell_types = type_names(profiles.columns, "the reference's columns")
     means = means if as_they_are else _linear_profiles(means, cell_types)
     detections = np.float32(_CELLS_BEHIND_A_MEAN) * (means > 0)
     return Reference(
@@ -189,11 +189,12 @@ def _linear_profiles(means: NDArray[np.float32], cell_types: list[str]) -> NDArr
     return means if base is None else np.expm1(means * np.float32(np.log(base)))
 
 
-def _type_names(labels: pd.Index, where: str) -> list[str]:
+def type_names(labels: pd.Index, where: str, fewest: int = 2) -> list[str]:
+    """Return the types' names as distinct text, none of which is that of spots without a label."""
     names = [label_text(label) for label in labels]
-    if not 2 <= len(names) <= MAX_TYPES:
+    if not fewest <= len(names) <= MAX_TYPES:
         raise ValueError(
-            f"There must be 2 to {MAX_TYPES:,} cell types, but {where} has {len(names):,}: {examples(names)}."
+            f"There must be {fewest} to {MAX_TYPES:,} cell types, but {where} has {len(names):,}: {examples(names)}."
         )
     if UNASSIGNED in names:
         renamed = f"{UNASSIGNED} (reference)"

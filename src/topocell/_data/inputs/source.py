@@ -64,6 +64,11 @@ class Source:
         """The genes' names."""
         return next(iter(self.identifiers.values()))
 
+    @property
+    def totals(self) -> np.ndarray:
+        """Each gene's molecules in all the sections."""
+        return np.sum([section.totals for section in self.sections], axis=0)
+
 
 def gene_column(points: Any) -> str | None:
     """Return the column of a points element that names the gene."""

@@ -12,9 +12,11 @@ from ..._affine import Matrix, length_factor, scaling
 from ..._log import logger
 from ..._spots.broader import broader_types
 from ..._spots.confidence import Scorer, plain_cascade
+from ..._spots.constants import CONSTANTS
 from ..._spots.fit import Fit
 from ..._spots.grid import Box, Mapper, tiles_touching
 from ..._spots.labelling import Rule
+from ..._spots.new_types import name_new
 from ..._spots.plan import MAX_SCALE, Model, Plan, Survey, default_radii, fit_slide, occupied_squares, survey_slide
 from ..._spots.slide import SQUARE, Slide
 from ..._spots.summary import Summary, summarise
@@ -90,7 +92,9 @@ def plan_sections(
         spot_size = largest.layout.pitch * max(1, round(options.spot_size / unit / largest.layout.pitch))
     else:
         spot_size = options.spot_size / unit
-    values_per_spot = len(model.types.profiles) * (7 if options.radii is None else len(options.radii))
+    n_given = len(model.types.profiles)
+    n_types = n_given + (model.n_new or 0) if model.n_new is not None or n_given else CONSTANTS.most_types // 2
+    values_per_spot = n_types * (7 if options.radii is None else len(options.radii))
 
     # BLAS would use threads that `n_jobs` forbids, on arrays too small to gain from them.
     with _threadpools().limit(limits=1, user_api="blas"):
@@ -103,21 +107,23 @@ def plan_sections(
             for section, survey in zip(sections, surveys, strict=True)
         ]
         tapered = options.refine and model.local is None
+        extend = tapered and model.n_new != 0
         fitted = [
-            fit_slide(survey, model.types, section.totals, options.radii if tapered else None, flag=tapered, run=run)
+            fit_slide(survey, model, section.totals, options.radii if tapered else None, extend=extend, run=run)
             for section, survey in zip(sections, surveys, strict=True)
         ]
         fits = [fit for _, own in fitted for fit in own]
-        broader = model.broader if len(model.broader) or not tapered else broader_types(model.types.profiles, fits)
-    n_types, radii = len(model.types.profiles), options.radii or default_radii(fits, tapered=tapered)
-    rule = Rule(
-        radii,
-        options.threshold,
-        np.vstack([np.eye(n_types, dtype=bool), broader[: len(broader) * options.refine]]),
-        options.refine,
-    )
+        by_likeness = tapered and not len(model.broader) and n_given > 1
+        broader = broader_types(model.types.profiles, fits) if by_likeness else model.broader
+        molecules = [core.molecules for survey in surveys for core in survey.cores]
+        fits = name_new(fits, molecules, len(largest.totals), model.n_new)
+    n_types, radii = len(fits[0].ties), options.radii or default_radii(fits, tapered=tapered)
+    broader = np.pad(broader[: len(broader) * options.refine], [(0, 0), (0, n_types - n_given)])
+    members = np.vstack([np.eye(n_types, dtype=bool), broader])
+    rule = Rule(radii, options.threshold, members, options.refine, n_types - n_given if n_given else 0)
     windows, jobs = Windows(radii, options.neighborhood), []
-    for section, survey, (extent, mask), (tissue, own) in zip(sections, surveys, places, fitted, strict=True):
+    for section, survey, (extent, mask), (tissue, _) in zip(sections, surveys, places, fitted, strict=True):
+        own, fits = fits[: len(survey.cores)], fits[len(survey.cores) :]
         _warn_if_shallow(survey, windows)
         scorers = [Scorer.of(fit, core, len(section.totals)) for fit, core in zip(own, survey.cores, strict=True)]
         plan = Plan(
@@ -169,7 +175,7 @@ def _survey(
 ) -> Survey:
     slide = Slide(section.batches, len(section.totals), spot_size, section.layout.rounding(spot_size))
     spacing, in_units = section.layout.spacing / spot_size, spot_size * length_factor(section.to_units)
-    if not section.totals[model.types.numbers >= 0].any():
+    if not model.types.marked and not section.totals[model.types.numbers >= 0].any():
         raise ValueError("The genes that the slide shares with the reference have no molecules on it.")
     whole_tissue = in_memory and options.mask is None and section.bins is None
     check_spots(

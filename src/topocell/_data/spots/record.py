@@ -116,17 +116,18 @@ def read_record(table: AnnData | None, key: str) -> Record:
 
 def describe_genes(source: Source, match: Match) -> dict[str, Any]:
     """Log and return how the genes were matched, and which molecules were left out."""
-    totals = np.sum([section.totals for section in source.sections], axis=0)
+    totals = source.totals
     share = float(totals[match.slide >= 0].sum() / totals.sum())
     dropped = {reason: n for reason, n in source.dropped.items() if n}
     if dropped:
         logger.info(
             f"Left out molecules of {source.where}: " + ", ".join(f"{n:,} {why}" for why, n in dropped.items()) + "."
         )
-    logger.info(
-        f"Matched {match.n_shared:,} of the slide's {len(totals):,} genes by {match.how}. "
-        f"They hold {share:.0%} of its {totals.sum():,.0f} molecules."
-    )
+    if match.n_shared:
+        logger.info(
+            f"Matched {match.n_shared:,} of the slide's {len(totals):,} genes by {match.how}. "
+            f"They hold {share:.0%} of its {totals.sum():,.0f} molecules."
+        )
     return {
         "n_slide": len(totals),
         "n_shared": match.n_shared,

@@ -41,7 +41,7 @@ def relabel(
         The confidence that a label needs; by default as in :func:`~topocell.tl.topact`.
     refine
         By default as the result is. `False` applies the published rule alone to the stored matrices, for good: no
-        broader types, and no flags.
+        broader types.
     key
         The `key_added` of the run.
     copy
@@ -83,7 +83,8 @@ def _decide(record: Record, confidence: np.ndarray, old: Labels, *, refine: bool
     radii = tuple(int(radius) for radius in record[names.RADII])
     members = np.asarray(record.get(names.MEMBERS, np.eye(confidence.shape[2], dtype=bool)))
     if names.MEMBERS in record or not refine:
-        return Rule(radii, threshold, members, refine).apply(confidence, old.unknown)
+        n_lacking = len(set(record.get(names.UNKNOWN, {}).get("group", []))) if names.MEMBERS in record else 0
+        return Rule(radii, threshold, members, refine, n_lacking).apply(confidence)
     # In format 1 the matrices are those of plain windows, and only the candidate and its score were refined.
     assigned = (old.score >= np.float64(threshold)) & (old.candidate < len(members))
     own = confidence[np.arange(len(assigned)), :, old.candidate * assigned]

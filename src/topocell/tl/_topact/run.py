@@ -1,7 +1,7 @@
 """`tl.topact`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,9 @@ from anndata import AnnData
 
 from ..._cluster import cluster_map
 from ..._data.columns import label_text, text_index
-from ..._data.inputs.classifier import MULTINOMIAL, Classifier, check_training, model_for, train
+from ..._data.inputs.classifier import MULTINOMIAL, Classifier, check_training
 from ..._data.inputs.masks import read_mask
-from ..._data.inputs.reference import read_reference
+from ..._data.inputs.priors import Training, on_slide, read_prior
 from ..._data.inputs.source import Reading, read_source
 from ..._data.platforms import MIN_QUALITY
 from ..._data.records import seed_of
@@ -34,8 +34,9 @@ if TYPE_CHECKING:
 
 def topact(
     data: "SpatialData | AnnData",
-    reference: AnnData | pd.DataFrame | Classifier,
+    reference: AnnData | pd.DataFrame | Classifier | Mapping[str, Iterable[str]] | None = None,
     *,
+    n_types: int | None = None,
     cell_type_key: str | Sequence[str] = "cell_type",
     classifier: Any = MULTINOMIAL,
     points_key: str | Sequence[str] | None = None,
@@ -174,6 +175,7 @@ def topact(
     options = check_options(classifier, spot_size, radii, neighborhood, threshold, refine, tile_size)
     points, table_key = check_data(data, keys, points_key, table_key, store)
     params = {
+        "n_types": n_types,
         "cell_type_key": cell_type_key,
         "points_key": points or None,
         "table_key": table_key,
@@ -192,11 +194,8 @@ def topact(
         "rng": seed_of(rng),
     }
     # The reference is read first, so that a bad one is refused before a long slide is.
-    given = (
-        reference
-        if isinstance(reference, Classifier)
-        else read_reference(reference, cell_type_key, layer, gene_key, threads)
-    )
+    training = Training(cell_type_key, classifier, layer, gene_key, n_top_genes, n_types, params["rng"])
+    given = read_prior(reference, training, threads)
 
     with nullcontext() if store is None else open_workspace(store) as space:
         if space is not None:
@@ -207,28 +206,22 @@ def topact(
         source = read_source(data, points, table_key, reading)
         if mask is not None:
             options = options._replace(mask=read_mask(mask, data, source.frames))
-        if not isinstance(given, Classifier):
-            needs_panel = classifier != MULTINOMIAL or n_top_genes is not None
-            given = train(
-                given, source.identifiers if needs_panel else None, source.where, classifier, n_top_genes, params["rng"]
-            )
-        model, match = model_for(given, source.identifiers, source.where)
-        genes = describe_genes(source, match)
+        known = on_slide(given, source, training)
+        genes = describe_genes(source, known.match)
 
         mapper = partial(on_threads if space is None else cluster_map, n_jobs=threads)
-        jobs = plan_sections(source.sections, model, options, in_memory=space is None, threads=threads, run=mapper)
+        jobs = plan_sections(source.sections, known.model, options, in_memory=space is None, threads=threads, run=mapper)
         grids, radii = [Grid(job.extent, job.spot_to_units) for job in jobs], jobs[0].plan.windows.radii
         record = spots_record(
             names.DEFAULT,
-            params | {"classifier": given.kind, "spot_size": jobs[0].spot_size, "radii": radii},
+            params | {"classifier": known.kind, "spot_size": jobs[0].spot_size, "radii": radii},
             source,
             grids,
-            cell_types=given.cell_types,
             radii=radii,
             genes=genes,
-            **describe_fit(source, given, model, jobs),
+            **describe_fit(source, known, jobs),
         )
-        var = pd.DataFrame({names.SHARED: match.slide >= 0}, text_index(source.genes, unique=source.table is None))
+        var = pd.DataFrame({names.SHARED: known.match.slide >= 0}, text_index(source.genes, unique=source.table is None))
         run = Run(source, grids[0], keys, record, var, threads)
         if space is None:
             return label_in_memory(data, run, jobs, tile_size, copy=copy)

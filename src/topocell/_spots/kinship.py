@@ -1,0 +1,84 @@
+"""Which components the reference knows, and which of the others are one type, told by the genes that mark them."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import cut_tree, linkage
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import squareform
+
+from .constants import CONSTANTS
+from .discover import Found
+from .gain import with_ambient
+from .prior import Prior
+from .profiles import Floats, normalised
+from .sample import Blocks
+
+# A gene of which the slide has ten times what any type has marks none of them.
+_SURPLUS = 0.1
+# Of the product of a component's overlap with a type and its level of that type's genes.
+_LEAST_SHOWN = 0.23
+# Listed markers must reach this share of their highest level, and this many times their background.
+_LEAST_LEVEL, _ABOVE_BACKGROUND = 0.45, 3
+
+
+def marks(ratios: Floats, frequencies: Floats) -> Floats:
+    """Return genes × components: what each gene that a component is rich in adds to its divergence from the average."""
+    rich = np.maximum(ratios, 1)
+    return frequencies[:, None] * np.maximum(rich * np.log(rich) - rich + 1, 0)
+
+
+def kin_by_profile(blocks: Blocks, found: Found, prior: Prior) -> Floats:
+    """Return components × types: the overlap of their marks, or 0 where the component is not of that type."""
+    model, observed = found.model, normalised(prior.frequencies[prior.shared])
+    ratios, profiles = model.balanced(model.ratios, model.shares)[prior.shared], prior.profiles + _SURPLUS * observed
+    contrasts = (profiles / profiles.mean(axis=0)).T
+    overlap = _cosines(np.sqrt(marks(ratios, observed)), np.sqrt(marks(contrasts, observed)))
+    # A type's most exclusive genes tell its own tissue from another whose spill the reference holds.
+    levels, background = _levels(ratios, np.sqrt(marks(contrasts, profiles.mean(axis=0))) * contrasts**2)
+    levels = (levels - background) / (levels.max(axis=0) - background + 1e-9)
+    shown = (overlap >= CONSTANTS.kinship) & (overlap * levels >= _LEAST_SHOWN)
+
+    # The marks of few molecules are mostly noise, so a type also keeps what it predicts about as well as the component.
+    shares = normalised(np.bincount(overlap.argmax(axis=1), model.shares, len(profiles)) + 0.3 / len(profiles))
+    trust = model.trust[prior.shared]
+    hidden, units = (blocks.hidden.T @ found.beliefs)[prior.shared] * trust[:, None], normalised(observed * trust)
+    own, given = (
+        np.log(with_ambient(values / (units @ values), CONSTANTS.ambient))
+        for values in (ratios, (profiles / (shares @ profiles)).T)
+    )
+    leads = (hidden * own).sum(axis=0)[:, None] - hidden.T @ given
+    return np.maximum(overlap, 1e-3) * (shown | (leads < CONSTANTS.least_evidence))
+
+
+def kin_by_markers(found: Found, prior: Prior) -> Floats:
+    """Return components × types: the level of the listed genes, or 0 where the component is not of that type."""
+    levels, background = _levels(found.model.ratios[prior.shared], prior.listed.T)
+    return levels * (levels >= np.maximum(_LEAST_LEVEL * levels.max(axis=0), _ABOVE_BACKGROUND * background))
+
+
+def _levels(ratios: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return components × types: the mean of each type's genes, as shares of their highest. And its lower quartile."""
+    levels = (ratios / ratios.max(axis=1, keepdims=True)).T @ normalised(weights.T + 1e-20).T
+    return levels, np.quantile(levels, 0.25, axis=0, method="lower")
+
+
+def through_relatives(found: Found, kin: Floats) -> Floats:
+    """Give the components without a type that of the others which share their chief marks, if only through a third."""
+    model = found.model
+    own = marks(model.balanced(model.ratios, model.shares), model.frequencies)
+    families = connected_components(_cosines(own, own) >= CONSTANTS.relatives)[1]
+    return np.where(kin.any(axis=1, keepdims=True), kin, np.equal.outer(families, families) @ kin)
+
+
+def alike_sets(profiles: Floats, average: Floats, fewest: int, most: int) -> NDArray[np.intp]:
+    """Return a number for each of some profiles, the same for those whose marks mostly overlap."""
+    if len(profiles) <= fewest:
+        return np.arange(len(profiles))
+    own = np.sqrt(marks(profiles.T / (average[:, None] + 1e-30), average))
+    tree = linkage(squareform(np.maximum(1 - _cosines(own, own), 0), checks=False), "average")
+    return cut_tree(tree, np.clip(1 + np.count_nonzero(tree[:, 2] > 1 - CONSTANTS.alike), fewest, most))[:, 0]
+
+
+def _cosines(first: Floats, second: Floats) -> Floats:
+    first, second = (values / (np.linalg.norm(values, axis=0) + 1e-30) for values in (first, second))
+    return first.T @ second

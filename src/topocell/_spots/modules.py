@@ -1,0 +1,36 @@
+"""Profiles from few molecules: each gene is drawn towards the genes that the components use as they use it."""
+
+import numpy as np
+
+from .constants import CONSTANTS
+from .mixture import Tally
+from .profiles import Floats, normalised, softmax_rows
+
+_ROUNDS = 4
+# Rare genes are more often particular to a type, so each band of frequencies has its own shares of the modules.
+_BANDS = 5
+
+
+def shrunk_ratios(tally: Tally, frequencies: Floats) -> tuple[Floats, Floats]:
+    """Return genes × components over the slide's average, and the same had each lacked one molecule of the gene.
+
+    The prior is a mixture of modules, each with a ratio for every component, which is fitted to all the genes.
+    """
+    observed, strength = tally.observed, np.float32(CONSTANTS.prior)
+    # The frequencies also count the hidden molecules, which must not show through.
+    expected = tally.expected * ((observed.sum(axis=1) + 0.01) / (tally.expected.sum(axis=1) + 0.01))[:, None]
+    shares = normalised(expected.sum(axis=0) + 1)
+    own = np.eye(len(shares), dtype=np.float32)
+    modules = np.vstack([0 * shares + 1, 1 + 3 * own, 0.3 + 10 * own / np.maximum(3 * shares, 0.3)])
+    modules /= (modules @ shares)[:, None]
+
+    band = np.minimum(np.log2(frequencies / frequencies.min()) // 2, _BANDS - 1).astype(np.intp)
+    in_band, sizes = np.eye(_BANDS, dtype=np.float32)[band], np.ones((_BANDS, len(modules)), np.float32)
+    for _ in range(_ROUNDS):
+        members = softmax_rows(observed @ np.log(modules).T - expected @ modules.T + np.log(sizes)[band])
+        sizes, modules = in_band.T @ members + 1, (members.T @ observed + 1) / (members.T @ expected + 1)
+
+    ratios = (observed + strength) / (expected + strength / (members @ modules))
+    without = (np.maximum(observed - 1, 0) + strength) / (expected + strength * (members @ (1 / modules)))
+    totals = frequencies @ ratios
+    return ratios / totals, without / totals

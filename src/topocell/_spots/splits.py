@@ -1,0 +1,89 @@
+"""Where new components start: in the part of a component in which some genes occur together."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.linalg import eigsh
+
+from .constants import CONSTANTS
+from .gain import with_ambient
+from .mixture import Mixture
+from .profiles import Floats, normalised
+from .sample import Blocks
+
+# Rarer genes would add more noise than signal.
+_SEARCHED_GENES, _FEWEST_MOLECULES = 600, 4
+_FEWEST_BLOCKS = 30
+_LEAST_PARTS = 6
+# A part takes the blocks that score this share of what its typical block does.
+_EDGE = 0.2
+_WORST = 0.01
+
+
+def splits(blocks: Blocks, model: Mixture, beliefs: Floats, *, wide: bool) -> Floats:
+    """Return blocks × parts, which are 1 where a part starts. Every component gives at least one, if it can.
+
+    With `wide`, the windows are those of windows.
+    """
+    likeliest, n = beliefs.argmax(axis=1), beliefs.shape[1]
+    parts = [_worst_fitting(blocks, model, beliefs)[:, None].astype(np.float32)]
+    for rows in (np.flatnonzero(likeliest == k) for k in range(n)):
+        if len(rows) >= _FEWEST_BLOCKS and (scores := _scores(blocks, rows, -(-_LEAST_PARTS // n), wide)) is not None:
+            scores = np.maximum(_skewed(scores), 0)
+            parts.append(np.zeros((len(beliefs), scores.shape[1]), np.float32))
+            parts[-1][rows] = scores * (scores**2).sum(axis=0) > _EDGE * (scores**3).sum(axis=0)
+    return np.hstack(parts)
+
+
+def _worst_fitting(blocks: Blocks, model: Mixture, beliefs: Floats) -> NDArray[np.bool_]:
+    """Return the blocks whose windows hold the most of the genes that are rare in their component."""
+    surprise = -model.trust[:, None] * np.log(model.frequencies[:, None] * with_ambient(model.ratios, model.ambient))
+    molecules, own = blocks.counts @ model.trust, np.einsum("bk,bk->b", blocks.counts @ surprise, beliefs)
+    usual = beliefs @ (own @ beliefs / (molecules @ beliefs + 1e-9))
+    excess, windows = (blocks.around @ (blocks.around @ values) for values in (own - molecules * usual, molecules))
+    scores = excess / np.sqrt(windows + windows.mean() / 2)
+    return scores > np.quantile(scores, 1 - _WORST)
+
+
+def _scores(blocks: Blocks, rows: NDArray[np.intp], n: int, wide: bool) -> Floats | None:
+    """Return the windows' scores on the leading eigenvectors of the genes' excess of pairs."""
+    counts = blocks.counts[rows].sqrt()
+    totals = np.bincount(counts.indices, counts.data, counts.shape[1])
+    genes = np.argsort(-totals, kind="stable")[:_SEARCHED_GENES]
+    if len(genes := np.sort(genes[totals[genes] >= _FEWEST_MOLECULES])) < 3:
+        return None
+    counts, visible, patches = counts[:, genes], blocks.visible[:, genes], blocks.places[0][rows]
+    around, depths = blocks.around[rows][:, rows], counts @ np.ones(len(genes), np.float32)
+    if wide:
+        around = around @ around
+
+    # A gene beside itself is a burst, and no sign of a type.
+    others = 1 - np.eye(len(genes), dtype=np.float32)
+    pairs = (counts.T @ (around @ counts)).toarray() * others
+    chances = (visible.T * np.bincount(patches, depths * (around @ depths), len(visible)).astype(np.float32)) @ visible
+    chances *= others
+    rates = totals[genes].astype(np.float32)
+    for _ in range(4):
+        rates = np.sqrt(rates * (pairs.sum(axis=1) + 1e-3) / (chances @ rates + 1e-9))
+    excess = np.sqrt(pairs + 1) - np.sqrt(chances * np.outer(rates, rates) + 1)
+    excess -= excess.mean(axis=0)
+    excess -= excess.mean(axis=1, keepdims=True)
+    if not excess.any():
+        return None
+    start = np.random.default_rng(0).normal(size=len(genes)).astype(np.float32)
+    directions = eigsh(excess, min(n, len(genes) // 2), which="LA", v0=start, tol=0.01)[1]
+
+    rates = normalised(rates)
+    weights = directions / np.sqrt(rates + CONSTANTS.prior / depths.sum())[:, None]
+    usual = (visible * rates) @ weights / (visible @ rates + 1e-9)[:, None]
+    windows = around @ depths
+    return around @ (counts @ weights - depths[:, None] * usual[patches]) / np.sqrt(windows + windows.mean() / 2)[:, None]
+
+
+def _skewed(scores: Floats) -> Floats:
+    """Rotate the scores so that each is high in a few windows, as that of one type is."""
+    scores = scores * np.where((scores**3).sum(axis=0) < 0, -1, 1) / (scores.std(axis=0) + 1e-9)
+    rotation = np.eye(scores.shape[1])
+    for _ in range(12 * (len(rotation) > 1)):
+        left, _, right = np.linalg.svd(scores.T @ (scores @ rotation) ** 2)
+        rotation = left @ right
+    return scores @ rotation

@@ -16,6 +16,7 @@ from .._data.platforms import matching
 from .._data.text_table import LayoutError, TextFormat, read_table
 from .._log import logger
 from .console import describe
+from .markers import read_marker_file
 from .options import shapes_files
 
 # Plain, then Xenium's, MERSCOPE's, CosMx's and QuPath's tables of cells.
@@ -44,7 +45,7 @@ def read_object(path: Path) -> Any:
 
 
 def read_reference(path: Path, *, cell_type_key: str, gene_key: str | None, text_format: TextFormat) -> Any:
-    """Read annotated cells, a saved classifier, or a table of mean profiles."""
+    """Read annotated cells, a saved classifier, marker lists, or a table of mean profiles."""
     if is_object(path):
         data = read_object(path)
         if isinstance(data, AnnData):
@@ -60,6 +61,8 @@ def read_reference(path: Path, *, cell_type_key: str, gene_key: str | None, text
         from ..tl import Classifier
 
         return Classifier.load(path)
+    if (markers := read_marker_file(path)) is not None:
+        return markers
     try:
         return _read_profiles(path, gene_key, text_format)
     except LayoutError as error:

@@ -35,9 +35,10 @@ def _columns(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...])
     "-r",
     "--reference",
     type=options.INPUT,
-    required=True,
-    help="Annotated cells (h5ad or zarr), a genes × types table of mean counts, or a saved classifier.",
+    help="Annotated cells (h5ad or zarr), a genes × types table of mean counts, a table or JSON file of marker lists, "
+    "or a saved classifier.  [default: the types are learnt from the slide]",
 )
+@click.option("--n-types", type=int, help="How many types to learn.  [default: as many as the slide shows]")
 @options.outputs
 @click.option("--cell-type-key", default="cell_type", show_default=True, help="The reference's column of types.")
 @click.option("--layer", help="The reference's layer of counts.  [default: found]")
@@ -76,7 +77,7 @@ def _columns(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...])
 @options.n_jobs
 def topact(
     data: Path,
-    reference: Path,
+    reference: Path | None,
     output: Path,
     report: Path | None,
     overwrite: bool,
@@ -87,7 +88,7 @@ def topact(
     stream: bool | None,
     **arguments: Any,
 ) -> list[str]:
-    """Label every spot of a slide with a cell type from a single-cell reference.
+    """Label every spot of a slide with a cell type: of a single-cell reference, of marker lists, or learnt.
 
     DATA is a vendor's output folder (Xenium, MERSCOPE, CosMx, Stereo-seq, Visium HD), a file of molecules such as any
     table with x, y and gene, a SpatialData store, or an h5ad file of bins. A .zarr output is a SpatialData store, and
@@ -99,18 +100,17 @@ def topact(
     paths, text_format = destinations(output, report), options.take_text_format(arguments)
     if output.suffix == H5AD and stream:
         raise ValueError("--stream needs an --output that ends in .zarr.")
-    with staged(paths, inputs=[data, reference, *options.shapes_files(arguments["mask"])], overwrite=overwrite) as (
-        result,
-        page,
-    ):
-        step(f"Reading {reference}")
+    read = [data, *filter(None, [reference]), *options.shapes_files(arguments["mask"])]
+    with staged(paths, inputs=read, overwrite=overwrite) as (result, page):
         from .._data.text_table import TextFormat
         from . import inputs
 
-        layout = TextFormat(reference_sep, reference_header, text_format["decimal"])
-        cells = inputs.read_reference(
-            reference, cell_type_key=arguments["cell_type_key"], gene_key=arguments["gene_key"], text_format=layout
-        )
+        cells, layout = None, TextFormat(reference_sep, reference_header, text_format["decimal"])
+        if reference is not None:
+            step(f"Reading {reference}")
+            cells = inputs.read_reference(
+                reference, cell_type_key=arguments["cell_type_key"], gene_key=arguments["gene_key"], text_format=layout
+            )
         step(f"Reading {data}")
         arguments["mask"] = False if arguments["mask"] == "none" else inputs.read_shapes(arguments["mask"])
         if arguments["section_key"] == "none":
@@ -133,7 +133,7 @@ def topact(
         step(f"Writing {output}")
         from .report import Report
 
-        described = Report("Cell types by TopACT", f"{data}, against {reference}")
+        described = Report("Cell types by TopACT", f"{data}, against {reference or 'no reference'}")
         describe_labels(described, slide)
         described.chosen["stream"] = streamed
         described.write(page)

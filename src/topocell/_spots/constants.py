@@ -38,7 +38,7 @@ class Constants(NamedTuple):
     """The nats by which a learnt component must predict its hidden molecules better than a blend of the others."""
     distinctness: float = 0.03
     """The same for each of its molecules, as a share of the slide's gain."""
-    alike: float = 0.6
+    alike: float = 0.7
     """Learnt components whose marks overlap this much are one type."""
     kinship: float = 0.4
     """The least overlap between the marks of a component and those of the reference's type that it is."""

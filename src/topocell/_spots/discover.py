@@ -111,13 +111,16 @@ def pruned(blocks: Blocks, found: Found, search: Search, least: float) -> Found:
         blend = normalised(nnls(squares[k][:, others], squares[k][:, k], maxiter=1000)[0] + 1e-9).astype(np.float32)
         nats = hidden[:, k] @ np.log(ratios[:, k] / (ratios[:, others] @ blend))
         nats -= by_patch[:, k] @ np.log(coverage[:, k] / (coverage[:, others] @ blend))
-        return nats / needed[k], others[blend > 1e-3]
+        return nats, others[blend > 1e-3]
 
     kept, leads = np.ones(len(needed), bool), dict[int, tuple[float, NDArray[np.intp]]]()
     while kept.sum() > search.fewest:
         leads = {k: leads[k] if k in leads and kept[leads[k][1]].all() else lead(k) for k in np.flatnonzero(kept)}
-        weakest = min(leads, key=lambda k: leads[k][0])
-        if leads[weakest][0] > 1 and kept.sum() <= search.most:
-            break
+        weakest = min(leads, key=lambda k: leads[k][0] / needed[k])
+        if leads[weakest][0] > needed[weakest]:
+            if kept.sum() <= search.most:
+                break
+            # Where there is no room for all, neither the largest nor the most distinct should take it all.
+            weakest = min(leads, key=lambda k: leads[k][0] / np.sqrt(needed[k]))
         kept[weakest] = False
     return settle(blocks, model.frequencies, np.ascontiguousarray(beliefs[:, kept]), search)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .cascade import Cascade
+from .components import from_reference, from_slide, with_missing_types
 from .confidence import Local, Scorer
 from .cores import Core
-from .components import from_reference, from_slide, with_missing_types
 from .fit import Fit, fit_core
 from .grid import Box, Mapper, tiles_touching
 from .labelling import Rule
@@ -153,7 +153,9 @@ def fit_slide(
         else:
             known, profiles = numbers >= 0, types.profiles[:, numbers[numbers >= 0]]
             if not known.any() and len(survey.cores) == 1:
-                raise ValueError("The tissue holds next to no molecules of the genes that it shares with the reference.")
+                raise ValueError(
+                    "The tissue holds next to no molecules of the genes that it shares with the reference."
+                )
             components = from_reference(sample, types, guess)
             components = with_missing_types(sample, types, guess, components) if extend else components
         if known.any():

@@ -76,7 +76,9 @@ def _scores(blocks: Blocks, rows: NDArray[np.intp], n: int, wide: bool) -> Float
     weights = directions / np.sqrt(rates + CONSTANTS.prior / depths.sum())[:, None]
     usual = (visible * rates) @ weights / (visible @ rates + 1e-9)[:, None]
     windows = around @ depths
-    return around @ (counts @ weights - depths[:, None] * usual[patches]) / np.sqrt(windows + windows.mean() / 2)[:, None]
+    return (
+        around @ (counts @ weights - depths[:, None] * usual[patches]) / np.sqrt(windows + windows.mean() / 2)[:, None]
+    )
 
 
 def _skewed(scores: Floats) -> Floats:

@@ -53,7 +53,9 @@ def summarise(fits: list[Fit], molecules: list[float], types: Types) -> Summary:
 
     confused |= together > _CONFUSION * np.maximum.outer(np.diag(together), np.diag(together))
     genes = chief_genes(profiles, average)
-    return Summary(shares, support, profiles.astype(np.float32), average, genes, confused & ~np.eye(n_types, dtype=bool))
+    return Summary(
+        shares, support, profiles.astype(np.float32), average, genes, confused & ~np.eye(n_types, dtype=bool)
+    )
 
 
 def chief_genes(profiles: Floats, average: Floats) -> list[NDArray[np.intp]]:

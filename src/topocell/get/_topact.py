@@ -120,7 +120,7 @@ def confidence(
 
 
 def types(data: "SpatialData | AnnData", *, key: str = names.DEFAULT, section: Any = None) -> pd.DataFrame:
-    """Return what the slide says about each type of the reference.
+    """Return what the slide says about each type.
 
     Parameters
     ----------
@@ -142,6 +142,8 @@ def types(data: "SpatialData | AnnData", *, key: str = names.DEFAULT, section: A
         average does. Under about 6, the sample does not show that the type is there.
     ``genes``
         The genes of the slide that most set it apart, whether or not the reference has them.
+    ``learnt``
+        Whether it comes from the slide alone. Its support is then that of its own profile.
     ``confused_with``
         The types that this slide cannot tell it from.
     ``broader_type``
@@ -160,7 +162,7 @@ def types(data: "SpatialData | AnnData", *, key: str = names.DEFAULT, section: A
     found, present = result.record[names.TYPES], np.array(result.naming.renamed[: len(result.cell_types)], object)
     broader = np.asarray(result.record[names.MEMBERS])[len(present) :]
     labels = [*result.naming.renamed[len(present) :], ""]
-    table = pd.DataFrame({name: list(found[name]) for name in ("share", "support", "genes")}, list(present))
+    table = pd.DataFrame({name: list(found[name]) for name in ("share", "support", "genes", "learnt")}, list(present))
     table["confused_with"] = [
         ", ".join(dict.fromkeys(present[row & (present != name)]))
         for name, row in zip(present, found["confused"], strict=True)
@@ -214,7 +216,7 @@ def _fitted(data: Any, key: str, section: Any) -> Result:
 
 
 def unknown_groups(data: "SpatialData | AnnData", *, key: str = names.DEFAULT) -> pd.DataFrame:
-    """Return the genes that each group of flagged spots is rich in.
+    """Return the genes that each type that the reference lacks is rich in.
 
     Parameters
     ----------
@@ -225,7 +227,7 @@ def unknown_groups(data: "SpatialData | AnnData", *, key: str = names.DEFAULT) -
 
     Returns
     -------
-    One row for each group (as in ``obs["topact_unknown_group"]``) and gene, the most significant genes first, with
+    One row for each group (as in ``obs["topact_unknown_group"]``) and gene, the most telling genes first, with
     the `section` and the gene's `enrichment`: its count over that of the slide's average. It is empty if
     all the tissue fits the reference.
 

@@ -12,10 +12,16 @@ from matplotlib.patches import Patch
 
 Drawn = TypeVar("Drawn")
 
+_OURS = "topocell"
+_LEGEND_INCHES = 1.2  # that a figure's size allows for
+
 
 def axes(ax: Axes | None, figsize: tuple[float, float] = (6, 4.5)) -> Axes:
     """Return the caller's axes, or those of a new figure."""
-    return ax if ax is not None else plt.subplots(figsize=figsize, layout="constrained")[1]
+    if ax is None:
+        figure, ax = plt.subplots(figsize=figsize, layout="constrained")
+        figure.set_gid(_OURS)
+    return ax
 
 
 def axes_grid(ax: Any, count: int, ncols: int, size: tuple[float, float]) -> np.ndarray:
@@ -44,7 +50,7 @@ def plain(text: Any) -> str:
 
 
 def side_legend(ax: Axes, names: Sequence[Any], colors: Sequence[Any], title: str | None = None) -> Legend:
-    """Put a legend of colours, or of lines, to the right of the axes."""
+    """Put a legend of colours, or of lines, to the right of the axes. A figure of ours grows to hold it."""
     handles = [color if isinstance(color, Artist) else Patch(facecolor=color) for color in colors]
     legend = ax.legend(
         handles,
@@ -59,4 +65,7 @@ def side_legend(ax: Axes, names: Sequence[Any], colors: Sequence[Any], title: st
     # Set afterwards, because matplotlib drops labels that start with an underscore.
     for label, name in zip(legend.get_texts(), names, strict=True):
         label.set_text(plain(name))
+    if (figure := ax.get_figure(root=True)) is not None and figure.get_gid() == _OURS:
+        extra = legend.get_window_extent().width / figure.dpi - _LEGEND_INCHES
+        figure.set_figwidth(figure.get_figwidth() + max(extra, 0))
     return legend

@@ -26,7 +26,9 @@ from ._study.measure import nearest_distance as nearest_distance
 from ._study.measure import patch_counts as patch_counts
 from ._study.patches import patches as patches
 from ._study.rings import ring_profile as ring_profile
+from ._topact.cohort import learn_types as learn_types
 from ._topact.relabel import relabel as relabel
+from ._topact.rename import rename_types as rename_types
 from ._topact.run import topact as topact
 from ._topact.train import Classifier as Classifier
 from ._topact.train import train_classifier as train_classifier

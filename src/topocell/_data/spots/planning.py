@@ -82,8 +82,6 @@ def plan_sections(
     sections: list[Section], model: Model, options: Options, *, in_memory: bool, threads: int, run: Mapper
 ) -> list[Job]:
     """Fit each section apart. They share the spot size, which the largest decides, and the radii and labels."""
-    if not in_memory and len(sections) > 1:
-        raise ValueError(f"A store holds one section, but the table has {len(sections)}. Choose one with section=.")
     largest = max(sections, key=lambda section: section.totals.sum())
     unit = length_factor(largest.to_units)
     if options.spot_size is None:

@@ -1,4 +1,4 @@
-"""Putting new labels in place of a result's, under the names that the user has given them."""
+"""Putting new labels, or new names for them, in place of a result's."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from ..._affine import preceded
 from ..._checks import check_key
+from ..._colors import NO_LABEL
 from ..._spots.labelling import Labels
-from ..columns import numbers_among
+from ..columns import as_labels, numbers_among
 from ..objects import install
 from ..records import FORMAT_VERSION, PARAMS, VERSION, Record, tables_of
 from . import keys as names
@@ -20,6 +21,7 @@ from .fields import DETAILS, detail_channels, from_details, label_columns, label
 from .finding import homes, open_result
 from .keys import Keys
 from .record import read_record
+from .result import Result
 from .table_result import TableResult
 
 Decide = Callable[[NDArray[np.float16], Labels], Labels]
@@ -42,6 +44,30 @@ def replace_labels(data: Any, key: str, params: Mapping[str, Any], decide: Decid
         changes = _of_table(data, keys, table_key, record, decide)
     changes.setdefault("uns", {})[key] = record
     install(data, table_key=table_key, **changes)
+
+
+def rename_labels(data: Any, results: list[Result], renames: Mapping[str, str]) -> None:
+    """Give the labels of some results new names, in every table that lists them. A merged type has its first colour."""
+    changes = {}
+    for result in results:
+        keys, new = result.keys, dict(renames)
+        present = np.array([renames.get(name, name) for name in result.naming.renamed], object)
+        for name, members in zip(result.naming.renamed, result.record.get(names.MEMBERS, []), strict=False):
+            if len(shared := set(present[np.flatnonzero(members)])) == 1:
+                new.setdefault(name, shared.pop())
+        colors = dict(zip([*result.labels, names.UNASSIGNED], result.colors, strict=True))
+        for name in {result.table_key, keys.types} & set(tables_of(data)):
+            labels = as_labels(tables_of(data)[name].obs[keys.label])
+            after = [new.get(label, label) for label in labels.categories]
+            order = sorted(dict.fromkeys(after), key=lambda label: label == names.UNASSIGNED)
+            codes = np.append(numbers_among(after, order), -1)[labels.codes]
+            before = [label if label == names.UNASSIGNED else labels.categories[after.index(label)] for label in order]
+            changes[name] = {
+                "obs": {keys.label: pd.Categorical.from_codes(codes, order)},
+                "uns": {keys.colors: np.array([colors.get(label, NO_LABEL) for label in before], object)},
+            }
+    for name, entries in changes.items():
+        install(data, table_key=name, **entries)
 
 
 def _of_table(data: Any, keys: Keys, table_key: str | None, record: Record, decide: Decide) -> dict[str, Any]:

@@ -83,7 +83,9 @@ def topact(
     entry_of_value = np.full(len(result.labels) + 1, len(chosen), np.int16)
     entry_of_value[np.array(chosen, int) + 1] = np.arange(len(chosen))
     image = entry_of_value[canvas.raster("label")]
-    if cell_types is None and len(result.record.get(names.UNKNOWN, {}).get("gene", [])):
+    # In format 1, tissue that the reference lacks has a flag and no type.
+    flagged = names.TYPES not in result.record and len(result.record.get(names.UNKNOWN, {}).get("gene", []))
+    if cell_types is None and flagged:
         image[canvas.raster("unknown") > 0] = len(entries)
         entries.append(("fits no type", _UNKNOWN_COLOR))
     image[~canvas.raster("tissue")] = len(entries)

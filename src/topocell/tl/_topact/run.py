@@ -63,7 +63,7 @@ def topact(
     rng: int | np.random.Generator | None = 0,
     copy: bool = False,
 ) -> "SpatialData | AnnData | None":
-    r"""Label every spot of a slide with a cell type from a single-cell reference.
+    r"""Label every spot of a slide with a cell type: of a single-cell reference, of marker lists, or learnt.
 
     The counts within each radius :math:`r_1 < \dots < r_k` of a spot are summed and classified, which gives its
     confidence matrix :math:`C`. The published rule takes the label
@@ -72,8 +72,9 @@ def topact(
 
     By default the classifier is a model that is fitted to the slide, and judged by how well its windows predict
     molecules that it has not seen. It chooses the radii, learns each type from all the slide's genes, and weighs each
-    window against the beliefs around it. Noise and tissue that fits no type stay unassigned, and where types cannot
-    be told apart the label is a broader type. A reference that does not fit the slide gives a warning and few labels.
+    window against the beliefs around it. Noise stays unassigned, tissue that fits no type of the reference gets a type
+    of its own, and where types cannot be told apart the label is a broader type. A reference that does not fit the
+    slide gives a warning and few labels.
     The rule is that of Benjamin et al., Nature 630:943 (2024).
 
     Parameters
@@ -82,8 +83,12 @@ def topact(
         A SpatialData with a points element (one row a molecule, or with a column `count`) or a table of bins; or an
         AnnData of bins with ``obsm["spatial"]``.
     reference
-        Annotated single cells, a genes × types table of mean counts, or the result of
-        :func:`~topocell.tl.train_classifier`.
+        Annotated single cells; a genes × types table of mean counts; a dict from each type to a few of its markers;
+        or the result of :func:`~topocell.tl.train_classifier` or :func:`~topocell.tl.learn_types`. Without one, the
+        types are learnt from the slide.
+    n_types
+        Without a reference, how many types to learn; by default as many as the slide shows, and at most 30. With one,
+        the most types in all, so that its own number adds none.
     cell_type_key, classifier, layer, gene_key, n_top_genes
         How to train on the reference; see :func:`~topocell.tl.train_classifier`.
     points_key, table_key
@@ -146,7 +151,7 @@ def topact(
     ``obs["topact_candidate"]``, ``obs["topact_score"]``
         The most likely type, and its confidence. Under a broader label, the most likely of its members.
     ``obs["topact_unknown"]``, ``obs["topact_unknown_group"]``
-        Whether the spot fits no type, and its group in :func:`~topocell.get.unknown_groups`.
+        Whether the label is a type that the reference lacks, and its group in :func:`~topocell.get.unknown_groups`.
     ``obsm["spatial"]``
         The spots' centres, in the element's units.
     ``obsm["topact_confidence"]``
@@ -204,13 +209,17 @@ def topact(
             existing = check_destination(space, data, keys, params, overwrite)
         reading = Reading(min_quality, section_key, section, space.molecules if space else None, threads, counts_layer)
         source = read_source(data, points, table_key, reading)
+        if space is not None and (n := len(source.sections)) > 1:
+            raise ValueError(f"A store holds one section, but the table has {n}. Choose one with section=.")
         if mask is not None:
             options = options._replace(mask=read_mask(mask, data, source.frames))
         known = on_slide(given, source, training)
         genes = describe_genes(source, known.match)
 
         mapper = partial(on_threads if space is None else cluster_map, n_jobs=threads)
-        jobs = plan_sections(source.sections, known.model, options, in_memory=space is None, threads=threads, run=mapper)
+        jobs = plan_sections(
+            source.sections, known.model, options, in_memory=space is None, threads=threads, run=mapper
+        )
         grids, radii = [Grid(job.extent, job.spot_to_units) for job in jobs], jobs[0].plan.windows.radii
         record = spots_record(
             names.DEFAULT,
@@ -221,7 +230,9 @@ def topact(
             genes=genes,
             **describe_fit(source, known, jobs),
         )
-        var = pd.DataFrame({names.SHARED: known.match.slide >= 0}, text_index(source.genes, unique=source.table is None))
+        var = pd.DataFrame(
+            {names.SHARED: known.match.slide >= 0}, text_index(source.genes, unique=source.table is None)
+        )
         run = Run(source, grids[0], keys, record, var, threads)
         if space is None:
             return label_in_memory(data, run, jobs, tile_size, copy=copy)

@@ -1,0 +1,53 @@
+"""Marker lists from a file."""
+
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from .._data.platforms import matching
+from .._data.text_table import read_sheet
+
+_TYPE_COLUMNS = ("cell type", "type", "cluster", "group", "label", "cell name", "population")
+_GENE_COLUMNS = ("gene", "genes", "marker", "markers", "marker genes", "gene symbol", "symbol", "names")
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def read_marker_file(path: Path) -> dict[str, list[str]] | None:
+    """Read a JSON object, a table with a column of types, or one with a column for each type.
+
+    Return `None` for a table that holds numbers and names no types, such as one of mean counts.
+    """
+    if path.suffix.lower() == ".json":
+        try:
+            lists = json.loads(path.read_text("utf-8-sig"))
+        except ValueError as error:
+            raise ValueError(f"{path} is not valid JSON: {error}.") from None
+        if not isinstance(lists, dict):
+            raise ValueError(f'{path} must hold an object such as {{"T cell": ["CD3E", "CD3D"]}}.')
+        return lists
+    try:
+        table = read_sheet(path, lambda row: bool(_column(row, _TYPE_COLUMNS)) and sum(map(bool, row)) > 1)
+    except ValueError:  # the reader of profiles has the better message
+        return None
+    table = table.astype(object).fillna("").map(str)
+    types, genes = _column(list(table), _TYPE_COLUMNS), _column(list(table), _GENE_COLUMNS)
+    numbers = table.head(100).map(lambda cell: bool(_NUMBER.fullmatch(cell))).sum()
+    if types and genes and (table[types].duplicated().any() or not numbers.drop(types).any()):
+        table = table[[types, genes]]
+    elif numbers.drop(types, errors="ignore").any():
+        return None
+    if types is None:
+        return {name: _genes(column) for name, column in table.items()}
+    # A type that is written once stands for the rows below it too.
+    groups = table.drop(columns=types).groupby(table[types].where(table[types] != "").ffill(), sort=False)
+    return {str(name): _genes(rows.stack()) for name, rows in groups}
+
+
+def _column(names: list[str], spellings: tuple[str, ...]) -> str | None:
+    return next((name for spelling in spellings for name in matching(names, spelling)), None)
+
+
+def _genes(cells: pd.Series) -> list[str]:
+    return re.findall(r"[^\s,;|]+", " ".join(cells))

@@ -1,7 +1,7 @@
 """TopACT's accuracy: the benchmark of Benjamin et al. (2024) beside the peers, and harder cases.
 
     python benchmarks/topact_accuracy.py paper --rctd-python rctd-env/bin/python --figure accuracy.svg
-    python benchmarks/topact_accuracy.py robustness | unknown | rare
+    python benchmarks/topact_accuracy.py robustness | rare
 
 TOPOCELL_DATA names the folder of public data. Each sub-command prints a Markdown table.
 """
@@ -23,7 +23,6 @@ from topocell.datasets._kidney import CAPTURE, KIDNEY_CELLS, tissue_with_truth
 from topocell.datasets._molecules import draw_molecules
 
 FIRST_SEED = 1000  # the defaults were chosen on seeds below 100
-FIRST_UNKNOWN_SEED = 2000  # the search for unknown groups was also tuned on seeds from 1000
 DIFFUSIONS = range(8)
 PUBLISHED = {"spot_size": 1, "radii": range(3, 10), "neighborhood": "square", "threshold": 0.5}
 # Each method's title, and its numbers of tissues without and with diffusion.
@@ -69,11 +68,11 @@ def labelled(sdata, reference, **options):
     return tc.tl.topact(sdata, reference, n_jobs=1, copy=True, **options)
 
 
-def as_raster(sdata, column, shape):
-    """A column of the spots as a (y, x) raster of numbers, -1 outside the tissue."""
+def as_raster(sdata, shape):
+    """The labels of the spots as a (y, x) raster of numbers, -1 outside the tissue."""
     spots, raster = sdata.tables["topact"], np.full(shape, -1)
     x, y = np.rint(spots.obsm["spatial"]).astype(int).T
-    raster[y, x] = spots.obs["topact_type_id"].astype(int) - 1 if column == "topact" else spots.obs[column]
+    raster[y, x] = spots.obs["topact_type_id"].astype(int) - 1
     return raster
 
 
@@ -209,26 +208,6 @@ def robustness(args):
     print_table(rows)
 
 
-def unknown(args):
-    """The spots flagged as fitting no type, when the reference lacks one."""
-    shares = {"IMMUNE": [], "VSM": [], None: []}
-    for seed in range(FIRST_UNKNOWN_SEED, FIRST_UNKNOWN_SEED + args.tissues):
-        types = peers.true_types(tissue(seed))
-        for missing, found in shares.items():
-            flagged = as_raster(labelled(tissue(seed), multinomial(missing)), "topact_unknown", types.shape) == 1
-            own = types == kidney_profiles().columns.get_indexer([missing])[0]
-            found.append((flagged[own].mean() if own.any() else np.nan, flagged[~own].mean()))
-    rows = []
-    for missing, found in shares.items():
-        own, others = np.array(found).T
-        row = {"Left out": missing or "Nothing", "Its spots flagged": "", "Worst tissue": "", "Seeds under 70%": ""}
-        if missing:
-            row |= {"Its spots flagged": spread(own), "Worst tissue": f"{100 * own.min():.1f}"}
-            row["Seeds under 70%"] = ", ".join(map(str, FIRST_UNKNOWN_SEED + np.flatnonzero(own < 0.7))) or "None"
-        rows.append(row | {"Others flagged": f"{100 * others.mean():.2f}", "Most": f"{100 * others.max():.2f}"})
-    print_table(rows)
-
-
 def planted_tissue(seed):
     """Return a tissue of the common types with a disc of a rare type every 50 spots, and a table of the discs."""
     profiles, random = kidney_profiles(), np.random.default_rng([seed, 1])
@@ -252,7 +231,7 @@ def rare(args):
     for seed in seeds(args.tissues):
         sdata, types, planted = planted_tissue(seed)
         for method, refine in (("Default", None), ("`refine=False`", False)):
-            called = as_raster(labelled(sdata, multinomial(), refine=refine), "topact", types.shape)
+            called = as_raster(labelled(sdata, multinomial(), refine=refine), types.shape)
             discs += [(method, radius, (called[inside] == number).mean()) for radius, number, inside in planted]
             false.append((method, sum(_false_regions(label(called == n)[0], types == n) for n in numbers)))
     discs = pd.DataFrame(discs, columns=["method", "radius", "share"])
@@ -277,7 +256,7 @@ def _false_regions(regions, true):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    for function, tissues in {paper: 100, robustness: 20, unknown: 20, rare: 5}.items():
+    for function, tissues in {paper: 100, robustness: 20, rare: 5}.items():
         command = commands.add_parser(function.__name__, help=function.__doc__)
         command.set_defaults(run=function)
         command.add_argument("--tissues", type=int, default=tissues, help="the most tissues for one figure")

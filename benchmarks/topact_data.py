@@ -8,6 +8,7 @@ from typing import NamedTuple
 import anndata
 import numpy as np
 import pandas as pd
+from scipy.spatial import cKDTree
 from spatialdata import SpatialData
 from spatialdata.models import PointsModel
 
@@ -204,6 +205,16 @@ def merfish_ileum():
     cells = pd.read_parquet(data_path("merfish-ileum/cells.parquet")).query("y >= 4700 and cell_type != 'Removed'")
     cells = cells[["x", "y"]].assign(cell_type=cells["cell_type"].astype(str))
     return RealSet(as_slide(molecules), reference[reference.obs["y"] < 4700].copy(), cells, {})
+
+
+def labels_at(spots, cells):
+    """The label of the spot that is nearest to each cell."""
+    tree = cKDTree(spots.obsm["spatial"], balanced_tree=False, compact_nodes=False)
+    return spots.obs["topact"].to_numpy()[tree.query(cells[["x", "y"]])[1]].astype(str)
+
+
+def percent(share):
+    return f"{100 * share:.1f}"
 
 
 def print_table(rows):

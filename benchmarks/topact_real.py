@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import topact_data as sets
 from scipy.spatial import cKDTree
-from topact_data import as_slide, print_table
+from topact_data import as_slide, percent, print_table
 from topact_peers import sainsc_agreement
 
 import topocell as tc
@@ -52,10 +52,6 @@ def labelled(data, **options):
 
 def scored(result, data):
     return tc.tl.score_labels(result, data.cells, rename=data.renaming)
-
-
-def percent(share):
-    return f"{100 * share:.1f}"
 
 
 def molecules_of(data):

@@ -188,3 +188,39 @@ def test_tables_of_profiles(text, gene_key, genes):
     table = opened("means.csv", gene_key=gene_key)
     assert list(table.index) == genes
     assert table.to_dict("list") == {"A": [1.5, 3], "B": [2, 4]}
+
+
+MARKERS = {"PT": ["Pt1", "Pt2"], "T/AL cell": ["Tal1", "Tal2", "Tal3"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.csv", "cell_type,gene\nPT,Pt1\nPT,Pt2\nT/AL cell,Tal1\nT/AL cell,Tal2\nT/AL cell,Tal3\n"),
+        ("m.csv", "My markers\n\nGene;Cell Type\nPt1;PT\nPt2;PT\n;\nTal1;T/AL cell\nTal2;T/AL cell\nTal3;T/AL cell"),
+        ("m.csv", 'type,markers\nPT,"Pt1, Pt2"\nT/AL cell,Tal1 Tal2 Tal3\n'),
+        ("m.csv", "type,first,second,third\nPT,Pt1,Pt2\nT/AL cell,Tal1,Tal2,Tal3\n"),
+        ("m.csv", "type,gene\nPT,Pt1\n,Pt2\nT/AL cell,Tal1\n,Tal2\n,Tal3\n"),
+        ("m.csv", "p,cluster,gene\n0,PT,Pt1\n1e-9,PT,Pt2\n0,T/AL cell,Tal1\n0,T/AL cell,Tal2\n0,T/AL cell,Tal3\n"),
+        ("m.tsv", "PT\tT/AL cell\r\nPt1\tTal1\r\nPt2\tTal2\r\n\tTal3\r\n"),
+        ("m.csv", ",PT,T/AL cell\n0,Pt1,Tal1\n1,Pt2,Tal2\n2,,Tal3\n"),
+        ("m.JSON", '{"PT": ["Pt1", "Pt2"], "T/AL cell": ["Tal1", "Tal2", "Tal3"]}'),
+    ],
+)
+def test_marker_files_give_their_lists(name, text):
+    Path(name).write_text(text)
+    assert read_reference(Path(name), cell_type_key="cell_type", gene_key=None, text_format=TextFormat()) == MARKERS
+
+
+def test_types_come_from_markers_or_from_the_slide(molecules):
+    Path("markers.csv").write_text("PT,TAL\nPt1,Tal1\nPt2,Tal2\n")
+    for line, arguments in (
+        ("-r markers.csv", {"reference": {"PT": ["Pt1", "Pt2"], "TAL": ["Tal1", "Tal2"]}}),
+        ("--n-types 2", {"n_types": 2}),
+    ):
+        succeeds(f"topact slide.csv {line} -o out.h5ad --report out.html --overwrite")
+        expected = tc.tl.topact(as_sdata(molecules), copy=True, **arguments)["topact"]
+        assert anndata.read_h5ad("out.h5ad").obs["topact"].tolist() == expected.obs["topact"].tolist()
+    assert "Types learnt from the slide" in Page("out.html").text
+    Path("markers.csv").write_text("PT,T cell\nPt1,CD3E\n")
+    assert "none of the markers of 'T cell'" in refusal("topact slide.csv -r markers.csv -o other.h5ad")

@@ -77,7 +77,7 @@ def test_a_type_that_the_reference_lacks_is_flagged_with_its_genes(missing, capl
     table, absent = typed(molecules(150), profiles().drop(columns=missing)), truth(150).ravel() == missing
     flagged = table.obs["topact_unknown"].to_numpy()
     assert flagged[absent].mean() > 0.7 and flagged[~absent].mean() < 0.03
-    assert set(table.obs["topact"][flagged]) == {"unassigned"}
+    assert set(table.obs["topact"][flagged]) == set(tc.get.types(table).query("learnt").index)
     assert tc.get.unknown_groups(table)["gene"].head(3).str.upper().str.startswith(missing).all()
     assert "fits no type" in caplog.text
 

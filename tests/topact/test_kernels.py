@@ -103,7 +103,7 @@ def random_scorer(seed, steps, no_type=0):
     names = np.array([[1, 0, 0], [0.7, 0.3, 0], [0, 0, 1], [0, 0, 0]], np.float32)
     shares, densities = random.dirichlet([3] * 4).astype(np.float32), random.uniform(0.1, 1, 4).astype(np.float32)
     cascade = Cascade(steps, 2, np.log(shares), densities, no_type)
-    return Scorer(weights, names, np.array([0, 0, 0, 1], np.int8), cascade, Core(None, None, 1, density=8))
+    return Scorer(weights, names, cascade, Core(None, None, 1, density=8))
 
 
 def discounted(dense):
@@ -167,10 +167,7 @@ def test_the_refined_rule_falls_back_to_the_narrowest_broader_type(seed, thresho
     random, radii = np.random.default_rng(seed), (1, 2, 4)
     confidence = (np.round(random.dirichlet([0.7] * 5, (300, 3)) * 8) / 8)[..., :4].astype(np.float16)
     confidence[confidence.sum(axis=2) > 1] = 0
-    members, unknown = (
-        np.vstack([np.eye(4), [1, 1, 0, 0], [1, 1, 1, 0]]) > 0,
-        (random.random(300) < 0.1).astype(np.int8),
-    )
+    members = np.vstack([np.eye(4), [1, 1, 0, 0], [1, 1, 1, 0]]) > 0
 
     def decide(matrix):
         for row, radius in zip(matrix, radii, strict=True):
@@ -184,9 +181,10 @@ def test_the_refined_rule_falls_back_to_the_narrowest_broader_type(seed, thresho
                     return number, row.argmax(), row.max(), radius
         return None
 
-    labels = Rule(radii, threshold, members, refined=True).apply(confidence, unknown)
+    labels = Rule(radii, threshold, members, refined=True, n_lacking=1).apply(confidence)
+    np.testing.assert_array_equal(labels.unknown, labels.label == 3)
     for spot, matrix in enumerate(confidence.astype(float)):
-        if (expected := None if unknown[spot] else decide(matrix)) is None:
+        if (expected := decide(matrix)) is None:
             assert labels.label[spot] == 6 and np.isnan(labels.radius[spot])
         else:
             assert tuple(column[spot] for column in labels[:4]) == expected
@@ -224,11 +222,9 @@ def test_the_cascade_equals_its_equation(seed, kind, no_type):
         rows[step.radius] = (softmax(own + rest, axis=2) * tissue * filled)[pad:-pad, pad:-pad][wanted]
         context = slow_blur(softmax(CONSTANTS.boldness * own + rest, axis=2) * tissue, hann(2) / 3)
 
-    found, unknown = scorer.refined(padded_counts(dense, pad), tissue[..., 0], solid[..., 0], wanted, (1, 2, 3))
+    found = scorer.refined(padded_counts(dense, pad), tissue[..., 0], solid[..., 0], wanted, (1, 2, 3))
     expected = np.stack([rows[1], 0 * rows[1], rows[3]], axis=1) @ scorer.names
     np.testing.assert_allclose(found, expected, atol=2e-3)
-    last = np.where(rows[1].any(axis=1), rows[1][:, 3], rows[3][:, 3])
-    np.testing.assert_array_equal(unknown[np.abs(last - 0.5) > 0.01], last[np.abs(last - 0.5) > 0.01] > 0.5)
 
 
 @given(seeds)

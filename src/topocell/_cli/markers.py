@@ -11,6 +11,7 @@ from .._data.text_table import read_sheet
 
 _TYPE_COLUMNS = ("cell type", "type", "cluster", "group", "label", "cell name", "population")
 _GENE_COLUMNS = ("gene", "genes", "marker", "markers", "marker genes", "gene symbol", "symbol", "names")
+_LARGEST = 5_000_000  # bytes
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -27,6 +28,8 @@ def read_marker_file(path: Path) -> dict[str, list[str]] | None:
         if not isinstance(lists, dict):
             raise ValueError(f'{path} must hold an object such as {{"T cell": ["CD3E", "CD3D"]}}.')
         return lists
+    if path.stat().st_size > _LARGEST:
+        return None
     try:
         table = read_sheet(path, lambda row: bool(_column(row, _TYPE_COLUMNS)) and sum(map(bool, row)) > 1)
     except ValueError:  # the reader of profiles has the better message

@@ -223,8 +223,9 @@ def describe_labels(report: Report, slide: Any) -> None:
     report.headlines |= {
         "Spots labelled": f"{labelled.sum():,}",
         "Cell types found": f"{(labelled > 0).sum()} of {len(labelled)}",
-        "Genes matched": f"{genes['n_shared']:,} of {genes['n_slide']:,}",
     }
+    if genes["n_shared"]:
+        report.headlines["Genes matched"] = f"{genes['n_shared']:,} of {genes['n_slide']:,}"
     if names.UNASSIGNED in sizes:
         report.headlines["Unassigned"] = f"{sizes[names.UNASSIGNED] / sizes.sum():.1%}"
     report.chosen |= {name: value for name, value in record["params"].items() if value is not None}
@@ -241,9 +242,8 @@ def describe_labels(report: Report, slide: Any) -> None:
     sizes = sizes.sort_values(ascending=False, kind="stable").rename_axis("cell_type")
     shares = {"spots": sizes, "% of labelled": (100 * labelled / labelled.sum()).reindex(sizes.index)}
     report.table("Cell types", pd.DataFrame(shares))
-    if len(unknown := tc.get.unknown_groups(slide)):
-        top = unknown.groupby("group")["gene"].agg(lambda genes: ", ".join(genes[:15]))
-        report.table("Tissue that fits no type", top.to_frame("rich in"), "The reference may lack these cell types.")
+    if len(learnt := tc.get.types(slide).query("learnt")):
+        report.table("Types learnt from the slide", learnt["genes"].to_frame("rich in"), "No reference names these.")
 
     read = _reader_record(slide)
     dropped = [*(read.get(transcripts.DROPPED) or {}).items(), *genes["dropped"].items()]

@@ -115,7 +115,8 @@ def pruned(blocks: Blocks, found: Found, search: Search, least: float) -> Found:
 
     kept, leads = np.ones(len(needed), bool), dict[int, tuple[float, NDArray[np.intp]]]()
     while kept.sum() > search.fewest:
-        leads = {k: leads[k] if k in leads and kept[leads[k][1]].all() else lead(k) for k in np.flatnonzero(kept)}
+        current = {k: own for k, own in leads.items() if kept[own[1]].all()}
+        leads = {k: current.get(k) or lead(k) for k in np.flatnonzero(kept).tolist()}
         weakest = min(leads, key=lambda k: leads[k][0] / needed[k])
         if leads[weakest][0] > needed[weakest]:
             if kept.sum() <= search.most:

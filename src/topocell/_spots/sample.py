@@ -105,7 +105,7 @@ class Sample(NamedTuple):
         kept = np.ones((len(self.visible), *[-(-self.side // blocks.side)] * 2), bool)
         kept[*blocks.places[:, dropped]] = False
         seen, hidden = (p.take(kept[p.patch, p.y // blocks.side, p.x // blocks.side]) for p in (self.seen, self.hidden))
-        totals = sum(np.bincount(part.gene, part.weight, len(self.genes)) for part in (seen, hidden))
+        totals = np.add(*(np.bincount(part.gene, part.weight, len(self.genes)) for part in (seen, hidden)))
         frequencies = normalised(totals + 0.5).astype(np.float32)
         hiding = normalised(self.hiding * frequencies / self.frequencies)
         return self._replace(seen=seen, hidden=hidden, frequencies=frequencies, hiding=hiding)

@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.patches import Patch
 
@@ -65,7 +66,7 @@ def side_legend(ax: Axes, names: Sequence[Any], colors: Sequence[Any], title: st
     # Set afterwards, because matplotlib drops labels that start with an underscore.
     for label, name in zip(legend.get_texts(), names, strict=True):
         label.set_text(plain(name))
-    if (figure := ax.get_figure(root=True)) is not None and figure.get_gid() == _OURS:
+    if isinstance(figure := ax.figure, Figure) and figure.get_gid() == _OURS:
         extra = legend.get_window_extent().width / figure.dpi - _LEGEND_INCHES
         figure.set_figwidth(figure.get_figwidth() + max(extra, 0))
     return legend

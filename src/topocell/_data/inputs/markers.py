@@ -44,8 +44,8 @@ def marker_model(markers: Markers, slide: Identifiers, totals: Floats, where: st
     panel = next(iter(slide.values()))
     listed = sorted(set().union(*markers.genes))
     if not listed:
-        none, numbers = np.zeros((0, 0), np.float32), np.full(len(panel), -1, np.int32)
-        return Types(none, none, numbers, none > 0), Match(numbers, numbers[:0], 0, NAMES)
+        none, unshared = np.zeros((0, 0), np.float32), np.full(len(panel), -1, np.int32)
+        return Types(none, none, unshared, none > 0), Match(unshared, unshared[:0], 0, NAMES)
     match = best_match(slide, {NAMES: as_text(listed)})
     numbers = dict(zip(listed, match.reference, strict=True))
 

@@ -64,7 +64,7 @@ def _report(known: Known, cell_types: list[str], summary: Summary) -> None:
             logger.warning(f"The slide shows {len(cell_types)} of the n_types={n_new} types that were asked for.")
     elif len(cell_types) > n_given:
         logger.warning(
-            f"About {share:.1%} of the molecules fit no type of the reference, and have types of their own: {new}. "
+            f"About {share:.1%} of the tissue fits no type of the reference, and has types of its own: {new}. "
             "get.types describes them, and tl.rename_types names them."
         )
     absent = [name for name, share in zip(known.cell_types, summary.shares, strict=False) if not share]

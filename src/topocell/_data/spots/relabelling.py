@@ -48,13 +48,13 @@ def replace_labels(data: Any, key: str, params: Mapping[str, Any], decide: Decid
 
 def rename_labels(data: Any, results: list[Result], renames: Mapping[str, str]) -> None:
     """Give the labels of some results new names, in every table that lists them. A merged type has its first colour."""
-    changes = {}
+    changes: dict[str | None, dict[str, Any]] = {}
     for result in results:
         keys, new = result.keys, dict(renames)
         present = np.array([renames.get(name, name) for name in result.naming.renamed], object)
-        for name, members in zip(result.naming.renamed, result.record.get(names.MEMBERS, []), strict=False):
+        for label, members in zip(result.naming.renamed, result.record.get(names.MEMBERS, []), strict=False):
             if len(shared := set(present[np.flatnonzero(members)])) == 1:
-                new.setdefault(name, shared.pop())
+                new.setdefault(label, shared.pop())
         colors = dict(zip([*result.labels, names.UNASSIGNED], result.colors, strict=True))
         for name in {result.table_key, keys.types} & set(tables_of(data)):
             labels = as_labels(tables_of(data)[name].obs[keys.label])

@@ -42,8 +42,8 @@ def learn_types(
 ) -> Classifier:
     """Learn one set of types from several slides, so that their labels can be compared.
 
-    The model of :func:`~topocell.tl.topact` is fitted to a sample of each slide, one slide at a time. Learnt types whose
-    genes agree become one, and a type that only one slide has is kept.
+    The model of :func:`~topocell.tl.topact` is fitted to a sample of each slide in turn. Learnt types whose genes
+    agree become one, and a type that only one slide has is kept.
 
     Parameters
     ----------

@@ -175,7 +175,7 @@ def topact(
     >>> sdata.tables["topact"].obs["topact"].mode()[0]
     'PT'
     """
-    keys, threads = Keys(key_added), thread_count(n_jobs)
+    keys, threads, seed = Keys(key_added), thread_count(n_jobs), seed_of(rng)
     classifier = check_training(reference, classifier, n_top_genes)
     options = check_options(classifier, spot_size, radii, neighborhood, threshold, refine, tile_size)
     points, table_key = check_data(data, keys, points_key, table_key, store)
@@ -196,10 +196,10 @@ def topact(
         "min_quality": min_quality,
         "section_key": section_key,
         "section": None if section is None else label_text(section),
-        "rng": seed_of(rng),
+        "rng": seed,
     }
     # The reference is read first, so that a bad one is refused before a long slide is.
-    training = Training(cell_type_key, classifier, layer, gene_key, n_top_genes, n_types, params["rng"])
+    training = Training(cell_type_key, classifier, layer, gene_key, n_top_genes, n_types, seed)
     given = read_prior(reference, training, threads)
 
     with nullcontext() if store is None else open_workspace(store) as space:
@@ -214,12 +214,11 @@ def topact(
         if mask is not None:
             options = options._replace(mask=read_mask(mask, data, source.frames))
         known = on_slide(given, source, training)
-        genes = describe_genes(source, known.match)
+        model, match = known.model, known.match
+        genes = describe_genes(source, match)
 
         mapper = partial(on_threads if space is None else cluster_map, n_jobs=threads)
-        jobs = plan_sections(
-            source.sections, known.model, options, in_memory=space is None, threads=threads, run=mapper
-        )
+        jobs = plan_sections(source.sections, model, options, in_memory=space is None, threads=threads, run=mapper)
         grids, radii = [Grid(job.extent, job.spot_to_units) for job in jobs], jobs[0].plan.windows.radii
         record = spots_record(
             names.DEFAULT,
@@ -230,9 +229,7 @@ def topact(
             genes=genes,
             **describe_fit(source, known, jobs),
         )
-        var = pd.DataFrame(
-            {names.SHARED: known.match.slide >= 0}, text_index(source.genes, unique=source.table is None)
-        )
+        var = pd.DataFrame({names.SHARED: match.slide >= 0}, text_index(source.genes, unique=source.table is None))
         run = Run(source, grids[0], keys, record, var, threads)
         if space is None:
             return label_in_memory(data, run, jobs, tile_size, copy=copy)

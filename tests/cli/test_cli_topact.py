@@ -212,6 +212,15 @@ def test_marker_files_give_their_lists(name, text):
     assert read_reference(Path(name), cell_type_key="cell_type", gene_key=None, text_format=TextFormat()) == MARKERS
 
 
+@pytest.mark.parametrize(
+    "text", ["Means,,\ngene,A,B\ng1,1,0\ng2,0,2\n", "gene,type,A,B\ng1,coding,1,0\ng2,coding,0,2\n"]
+)
+def test_a_table_of_means_is_no_marker_file(text):
+    Path("r.csv").write_text(text)
+    table = read_reference(Path("r.csv"), cell_type_key="cell_type", gene_key=None, text_format=TextFormat())
+    assert table.to_dict("list") == {"A": [1, 0], "B": [0, 2]}
+
+
 def test_types_come_from_markers_or_from_the_slide(molecules):
     Path("markers.csv").write_text("PT,TAL\nPt1,Tal1\nPt2,Tal2\n")
     for line, arguments in (

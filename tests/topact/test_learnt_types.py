@@ -168,12 +168,13 @@ def test_the_references_own_number_of_types_adds_none():
 @pytest.mark.parametrize("streamed", [False, True])
 def test_names_and_merges_reach_every_later_step(free, streamed, tmp_path):
     sdata = learnt(molecules(SIZE), store=tmp_path / "slide.zarr" if streamed else None)
+    sdata = read_zarr(tmp_path / "slide.zarr") if streamed else sdata
     mapping = majorities(free["topact"]).drop("unassigned", errors="ignore").replace(["TAL", "DCT"], "distal").to_dict()
     before = tc.get.types(sdata)["share"].groupby(mapping).sum()
     tc.tl.rename_types(sdata, mapping)
     tc.tl.cells(sdata)
     if streamed:
-        tc.io.write_results(sdata, tmp_path / "slide.zarr")
+        tc.io.write_results(sdata)
     else:
         sdata.write(tmp_path / "slide.zarr")
     sdata, names = read_zarr(tmp_path / "slide.zarr"), set(mapping.values())

@@ -12,13 +12,14 @@ from .._data.text_table import read_sheet
 _TYPE_COLUMNS = ("cell type", "type", "cluster", "group", "label", "cell name", "population")
 _GENE_COLUMNS = ("gene", "genes", "marker", "markers", "marker genes", "gene symbol", "symbol", "names")
 _LARGEST = 5_000_000  # bytes
+_STATISTIC = re.compile(r"(?i)p|p[_. -]?(val|adj).*|.*(log2?_?(fc|fold)|score).*|rank|weight|fdr|auc")
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def read_marker_file(path: Path) -> dict[str, list[str]] | None:
     """Read a JSON object, a table with a column of types, or one with a column for each type.
 
-    Return `None` for a table that holds numbers and names no types, such as one of mean counts.
+    Return `None` for a table that holds other numbers than the statistics of markers, as one of mean counts does.
     """
     if path.suffix.lower() == ".json":
         try:
@@ -31,15 +32,15 @@ def read_marker_file(path: Path) -> dict[str, list[str]] | None:
     if path.stat().st_size > _LARGEST:
         return None
     try:
-        table = read_sheet(path, lambda row: bool(_column(row, _TYPE_COLUMNS)) and sum(map(bool, row)) > 1)
+        table = read_sheet(path, lambda row: sum(map(bool, row)) > 1)
     except ValueError:  # the reader of profiles has the better message
         return None
     table = table.astype(object).fillna("").map(str)
     types, genes = _column(list(table), _TYPE_COLUMNS), _column(list(table), _GENE_COLUMNS)
-    numbers = table.head(100).map(lambda cell: bool(_NUMBER.fullmatch(cell))).sum()
-    if types and genes and (table[types].duplicated().any() or not numbers.drop(types).any()):
+    numeric = [name for name, cells in table.head(100).items() if any(map(_NUMBER.fullmatch, cells)) and name != types]
+    if types and genes and (not numeric or any(map(_STATISTIC.fullmatch, numeric))):
         table = table[[types, genes]]
-    elif numbers.drop(types, errors="ignore").any():
+    elif numeric:
         return None
     if types is None:
         return {name: _genes(column) for name, column in table.items()}

@@ -59,7 +59,7 @@ HIPPOCAMPUS_FAMILIES = {
     "Vsmc": "vascular",
 }
 
-# Textbook markers that the panels have, written down before any run.
+# Textbook markers that the panels have. The ileum's has few, so some of its lists draw on that section's own clusters.
 MARKERS = {
     "Xenium pancreas": {
         "acinar": "AMY2A GATM AQP8 ANPEP",

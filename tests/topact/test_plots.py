@@ -72,7 +72,7 @@ def test_flagged_spots_and_bins_are_drawn():
     table = bins(molecules(150))
     tc.tl.topact(table, profiles().drop(columns="VSM").rename(columns={"PT": "_$\\x$"}))
     ax = tc.pl.topact(table, show=False)
-    assert legend(ax)[-1] == "fits no type" and (pixels(ax)[..., 3] > 0).sum() == table.n_obs
+    assert legend(ax)[-2].startswith("new 1: Vsm") and (pixels(ax)[..., 3] > 0).sum() == table.n_obs
 
 
 @pytest.mark.parametrize(

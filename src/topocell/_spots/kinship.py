@@ -17,6 +17,7 @@ from .sample import Blocks
 _SURPLUS = 0.1
 # Of the product of a component's overlap with a type and its level of that type's genes.
 _LEAST_SHOWN = 0.23
+_SOME_OVERLAP = 0.17
 # Listed markers must reach this share of their highest level, and this many times their background.
 _LEAST_LEVEL, _ABOVE_BACKGROUND = 0.45, 3
 
@@ -38,7 +39,7 @@ def kin_by_profile(blocks: Blocks, found: Found, prior: Prior) -> Floats:
     levels = (levels - background) / (levels.max(axis=0) - background + 1e-9)
     shown = (overlap >= CONSTANTS.kinship) & (overlap * levels >= _LEAST_SHOWN)
 
-    # The marks of few molecules are mostly noise, so a type also keeps what it predicts about as well as the component.
+    # Few molecules give noisy marks, so some overlap will do if the type predicts about as well as the component.
     shares = normalised(np.bincount(overlap.argmax(axis=1), model.shares, len(profiles)) + 0.3 / len(profiles))
     trust = model.trust[prior.shared]
     hidden, units = (blocks.hidden.T @ found.beliefs)[prior.shared] * trust[:, None], normalised(observed * trust)
@@ -47,7 +48,7 @@ def kin_by_profile(blocks: Blocks, found: Found, prior: Prior) -> Floats:
         for values in (ratios, (profiles / (shares @ profiles)).T)
     )
     leads = (hidden * own).sum(axis=0)[:, None] - hidden.T @ given
-    return np.maximum(overlap, 1e-3) * (shown | (leads < CONSTANTS.least_evidence))
+    return overlap * (shown | ((leads < CONSTANTS.least_evidence) & (overlap >= _SOME_OVERLAP)))
 
 
 def kin_by_markers(found: Found, prior: Prior) -> Floats:

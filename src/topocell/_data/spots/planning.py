@@ -91,8 +91,8 @@ def plan_sections(
     else:
         spot_size = options.spot_size / unit
     n_given = len(model.types.profiles)
-    n_types = n_given + (model.n_new or 0) if model.n_new is not None or n_given else CONSTANTS.most_types // 2
-    values_per_spot = n_types * (7 if options.radii is None else len(options.radii))
+    expected = n_given + (model.n_new or 0) or CONSTANTS.most_types // 2  # for the limits, before the fit
+    values_per_spot = expected * (7 if options.radii is None else len(options.radii))
 
     # BLAS would use threads that `n_jobs` forbids, on arrays too small to gain from them.
     with _threadpools().limit(limits=1, user_api="blas"):

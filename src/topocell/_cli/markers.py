@@ -29,7 +29,7 @@ def read_marker_file(path: Path) -> dict[str, list[str]] | None:
         if not isinstance(lists, dict):
             raise ValueError(f'{path} must hold an object such as {{"T cell": ["CD3E", "CD3D"]}}.')
         return lists
-    if path.stat().st_size > _LARGEST:
+    if path.is_dir() or path.stat().st_size > _LARGEST:
         return None
     try:
         table = read_sheet(path, lambda row: sum(map(bool, row)) > 1)
@@ -40,7 +40,7 @@ def read_marker_file(path: Path) -> dict[str, list[str]] | None:
     numeric = [name for name, cells in table.head(100).items() if any(map(_NUMBER.fullmatch, cells)) and name != types]
     if types and genes and (not numeric or any(map(_STATISTIC.fullmatch, numeric))):
         table = table[[types, genes]]
-    elif numeric:
+    elif numeric or table.shape[1] < 2:
         return None
     if types is None:
         return {name: _genes(column) for name, column in table.items()}

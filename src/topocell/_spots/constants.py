@@ -44,7 +44,7 @@ class Constants(NamedTuple):
     """The least overlap between the marks of a component and those of the reference's type that it is."""
     relatives: float = 0.19
     """A component whose chief marks overlap this much with a known one's is no new type."""
-    unlisted: float = 0.15
+    unlisted: float = 0.06
     """How much of another type's marker a type is taken to have, beside one of its own."""
     most_types: int = 30
     """The most types that are learnt from a slide, unless their number is given."""

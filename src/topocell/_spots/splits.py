@@ -16,18 +16,22 @@ _FEWEST_BLOCKS = 30
 _LEAST_PARTS = 6
 # A part takes the blocks that score this share of what its typical block does.
 _EDGE = 0.2
-_WORST = 0.01
+# The share of the windows that start the part which fits worst.
+_WORST = 0.06
 
 
-def splits(blocks: Blocks, model: Mixture, beliefs: Floats, *, wide: bool) -> Floats:
+def splits(blocks: Blocks, model: Mixture, beliefs: Floats, *, faint: bool) -> Floats:
     """Return blocks × parts, which are 1 where a part starts. Every component gives at least one, if it can.
 
-    With `wide`, the windows are those of windows.
+    Where types are `faint`, the windows are wider. A rare type then has too few pairs, so the windows that fit worst
+    give one more part.
     """
     likeliest, n = beliefs.argmax(axis=1), beliefs.shape[1]
-    parts = [_worst_fitting(blocks, model, beliefs)[:, None].astype(np.float32)]
+    parts = [np.zeros((len(beliefs), int(faint)), np.float32)]
+    if faint:
+        parts[0][:, 0] = _worst_fitting(blocks, model, beliefs)
     for rows in (np.flatnonzero(likeliest == k) for k in range(n)):
-        if len(rows) >= _FEWEST_BLOCKS and (scores := _scores(blocks, rows, -(-_LEAST_PARTS // n), wide)) is not None:
+        if len(rows) >= _FEWEST_BLOCKS and (scores := _scores(blocks, rows, -(-_LEAST_PARTS // n), faint)) is not None:
             scores = np.maximum(_skewed(scores), 0)
             parts.append(np.zeros((len(beliefs), scores.shape[1]), np.float32))
             parts[-1][rows] = scores * (scores**2).sum(axis=0) > _EDGE * (scores**3).sum(axis=0)
@@ -44,7 +48,7 @@ def _worst_fitting(blocks: Blocks, model: Mixture, beliefs: Floats) -> NDArray[n
     return scores > np.quantile(scores, 1 - _WORST)
 
 
-def _scores(blocks: Blocks, rows: NDArray[np.intp], n: int, wide: bool) -> Floats | None:
+def _scores(blocks: Blocks, rows: NDArray[np.intp], n: int, faint: bool) -> Floats | None:
     """Return the windows' scores on the leading eigenvectors of the genes' excess of pairs."""
     counts = blocks.counts[rows].sqrt()
     totals = np.bincount(counts.indices, counts.data, counts.shape[1])
@@ -53,7 +57,7 @@ def _scores(blocks: Blocks, rows: NDArray[np.intp], n: int, wide: bool) -> Float
         return None
     counts, visible, patches = counts[:, genes], blocks.visible[:, genes], blocks.places[0][rows]
     around, depths = blocks.around[rows][:, rows], counts @ np.ones(len(genes), np.float32)
-    if wide:
+    if faint:
         around = around @ around
 
     # A gene beside itself is a burst, and no sign of a type.

@@ -69,12 +69,8 @@ def test_a_rare_type_is_kept():
     types = np.where(rare, profiles().columns.get_loc("IMMUNE"), x // 25 % 3)
     table = learnt(draw_molecules(types, profiles() * np.exp(-7.3), rng=np.random.default_rng(0)))["topact"]
     expected = profiles().columns.to_numpy(object)[types]
-    assert rare.mean() < 0.02 and sorted(majorities(table, expected).drop("unassigned", errors="ignore")) == [
-        "DCT",
-        "IMMUNE",
-        "PT",
-        "TAL",
-    ]
+    found = majorities(table, expected).drop("unassigned", errors="ignore")
+    assert rare.mean() < 0.02 and sorted(found) == ["DCT", "IMMUNE", "PT", "TAL"]
 
 
 @pytest.mark.parametrize("n_types", [1, 3, 14])

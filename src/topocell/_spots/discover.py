@@ -72,7 +72,7 @@ def grow(blocks: Blocks, found: Found, search: Search, least: float) -> Found:
     """Split every component, and return those of the next generation that lead by `least` nats."""
     frequencies, beliefs = found.model.frequencies, found.beliefs
     parts = splits(blocks, *found, faint=search.faintness > _FAINTEST / 2)
-    beliefs = normalised(np.hstack([beliefs * (1 - parts.max(axis=1, keepdims=True, initial=0)), parts]))
+    beliefs = normalised(np.hstack([beliefs * (1 - parts.max(axis=1, keepdims=True)), parts]))
     return pruned(blocks, settle(blocks, frequencies, beliefs, search, round(3 + search.faintness)), search, least)
 
 

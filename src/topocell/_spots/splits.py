@@ -16,20 +16,18 @@ _FEWEST_BLOCKS = 30
 _LEAST_PARTS = 6
 # A part takes the blocks that score this share of what its typical block does.
 _EDGE = 0.2
-# The share of the windows that start the part which fits worst.
-_WORST = 0.06
+# The share of the windows that start the part which fits worst, where types are clear and where they are faint.
+_WORST = (0.01, 0.06)
 
 
 def splits(blocks: Blocks, model: Mixture, beliefs: Floats, *, faint: bool) -> Floats:
     """Return blocks × parts, which are 1 where a part starts. Every component gives at least one, if it can.
 
-    Where types are `faint`, the windows are wider. A rare type then has too few pairs, so the windows that fit worst
-    give one more part.
+    A rare type may have too few pairs, so the windows that fit worst give one more. Where types are `faint`, the
+    windows are wider.
     """
     likeliest, n = beliefs.argmax(axis=1), beliefs.shape[1]
-    parts = [np.zeros((len(beliefs), int(faint)), np.float32)]
-    if faint:
-        parts[0][:, 0] = _worst_fitting(blocks, model, beliefs)
+    parts = [_worst_fitting(blocks, model, beliefs, _WORST[faint])[:, None].astype(np.float32)]
     for rows in (np.flatnonzero(likeliest == k) for k in range(n)):
         if len(rows) >= _FEWEST_BLOCKS and (scores := _scores(blocks, rows, -(-_LEAST_PARTS // n), faint)) is not None:
             scores = np.maximum(_skewed(scores), 0)
@@ -38,14 +36,14 @@ def splits(blocks: Blocks, model: Mixture, beliefs: Floats, *, faint: bool) -> F
     return np.hstack(parts)
 
 
-def _worst_fitting(blocks: Blocks, model: Mixture, beliefs: Floats) -> NDArray[np.bool_]:
+def _worst_fitting(blocks: Blocks, model: Mixture, beliefs: Floats, share: float) -> NDArray[np.bool_]:
     """Return the blocks whose windows hold the most of the genes that are rare in their component."""
     surprise = -model.trust[:, None] * np.log(model.frequencies[:, None] * with_ambient(model.ratios, model.ambient))
     molecules, own = blocks.counts @ model.trust, np.einsum("bk,bk->b", blocks.counts @ surprise, beliefs)
     usual = beliefs @ (own @ beliefs / (molecules @ beliefs + 1e-9))
     excess, windows = (blocks.around @ (blocks.around @ values) for values in (own - molecules * usual, molecules))
     scores = excess / np.sqrt(windows + windows.mean() / 2)
-    return scores > np.quantile(scores, 1 - _WORST)
+    return scores > np.quantile(scores, 1 - share)
 
 
 def _scores(blocks: Blocks, rows: NDArray[np.intp], n: int, faint: bool) -> Floats | None:

@@ -51,6 +51,14 @@ def test_a_tissue_of_one_type_has_that_type_alone(options, caplog):
     assert (sdata["topact"].obs["topact"] == "TAL").mean() > 0.99 and "does not fit" not in caplog.text
 
 
+def test_a_type_that_nearly_fills_a_slide_does_not_hide_a_rare_one(data_dir):
+    kidney = tc.datasets.kidney_profiles()
+    sdata = tc.datasets.synthetic_tissue(kidney, proportions={"PT": 99, "IMMUNE": 1}, rng=1000)
+    tc.tl.topact(sdata, tc.datasets.synthetic_reference(kidney, rng=1))
+    shares = sdata["topact"].obs["topact"].value_counts(normalize=True)
+    assert tc.tl.score_labels(sdata).accuracy > 0.98 and shares["IMMUNE"] > 0.003
+
+
 def test_a_type_that_the_sample_missed_keeps_its_name():
     frame = molecules(150, proportions=None).pipe(
         lambda all_: all_[truth(150, proportions=None)[all_["y"], all_["x"]] != "PODS"]

@@ -71,7 +71,7 @@ class Evidence(NamedTuple):
     def of(cls, counts: csr_matrix, types: Ints, profiles: Floats, ambient: float) -> "Evidence":
         """Learn from the cells. `profiles` are genes × labels, with zeros where nothing is known."""
         observed = by_type(counts, types, profiles.shape[1])
-        genes, known = observed.sum(axis=1), profiles.any(axis=1)[:, None] & profiles.any(axis=0)
+        genes, known = observed.sum(axis=1), np.outer(profiles.any(axis=1), profiles.any(axis=0))
         average, own = (
             shares / np.maximum(shares.sum(axis=0), 1e-12)
             for shares in (genes[:, None] * known, profiles * (genes > 0)[:, None])

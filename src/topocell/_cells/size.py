@@ -101,10 +101,10 @@ def lumps(pairs: Floats, places: Floats) -> tuple[float, float]:
     distance = np.hypot(*np.indices(pairs.shape) - _LAGS)
     used = (distance > 0) & (distance <= _LAGS)
     ring = np.rint(2 * distance[used]).astype(int)
-    n, distances, products = (np.bincount(ring, values[used]) for values in (places, places * distance, pairs))
+    n, lengths, products = (np.bincount(ring, values[used]) for values in (places, places * distance, pairs))
     if (kept := (products > 0.5) & (n > 0.5)).sum() < 20:
         return np.inf, 0.0
-    distances, correlation = distances[kept] / n[kept], np.log(products[kept] / n[kept])
+    distances, correlation = lengths[kept] / n[kept], np.log(products[kept] / n[kept])
 
     apart = np.linspace(0.3, 2.5, 100)
     diameters, within = np.geomspace(3, distances[-1] / apart[-1], 400), np.minimum(apart, 1)

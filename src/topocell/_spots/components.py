@@ -112,7 +112,7 @@ def from_slide(sample: Sample, types: Types, guess: int, fewest: int) -> Compone
 def _as_found(blocks: Blocks, found: Found, kin: Floats, side: float) -> Components:
     """Name each component after the type that it is most akin to, if any."""
     (gains, ambient), n_types = found.gains(blocks), kin.shape[1]
-    new, evidence = ~kin.any(axis=1), float(gains.sum())
+    new, evidence = np.count_nonzero(kin, axis=1) == 0, float(gains.sum())
     names = normalised((kin == kin.max(axis=1, keepdims=True, initial=0)) + 1e-30) * ~new[:, None]
     support = Support(evidence / float(blocks.hidden.sum()), evidence, 1, ambient, ambient, gains, ~new)
     # These profiles have taken in the usual spill, but a small cell beside a large one has far more.

@@ -14,6 +14,7 @@ from .sample import Blocks
 from .spares import tally_with_spares
 
 _MOST = 2 / 3
+_NEARLY_ALL = 0.9
 
 
 class Learnt(NamedTuple):
@@ -96,7 +97,11 @@ def _improved(blocks: Blocks, prior: Prior, learnt: Learnt, rounds: int) -> Lear
         )
         learnt = _updated(prior, learnt, rivals.tally(blocks, beliefs).take(slice(-1)))
         # Measured on the reference's own contrasts, since learnt profiles would take the ambient molecules in.
-        ambient = best_gains(blocks, normalised(beliefs[:, :-1]), named_ratios(prior, learnt), prior.shared)[1]
+        beliefs, contrasts = normalised(beliefs[:, :-1]), named_ratios(prior, learnt)
+        if (shares := normalised(blocks.depths @ beliefs)).max() > _NEARLY_ALL:
+            # Such a type is the average, and the least error in that would outweigh all that the others gain.
+            contrasts = learnt.model.balanced(contrasts, shares)
+        ambient = best_gains(blocks, beliefs, contrasts, prior.shared)[1]
         # If the profiles were given less than half of the molecules, a poor start could never improve.
         model = replace(learnt.model, ambient=min(ambient, 0.5))
         learnt = learnt._replace(model=model, ambient=ambient, untyped=float(untyped), untyped_regions=float(regions))

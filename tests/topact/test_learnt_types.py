@@ -146,6 +146,16 @@ def test_a_missing_type_does_not_take_anothers_name(missing):
     np.testing.assert_array_equal(table.obs["topact_unknown"], table.obs["topact"] == new)
 
 
+@pytest.mark.parametrize("missing", ["PT", "VSM", "IMMUNE"])
+def test_a_missing_type_is_found_in_a_sparse_transcriptome(missing, data_dir):
+    kidney = tc.datasets.kidney_profiles()
+    sdata, reference = tc.datasets.synthetic_tissue(kidney, rng=4), tc.datasets.synthetic_reference(kidney, rng=5)
+    tc.tl.topact(sdata, reference[reference.obs["cell_type"] != missing])
+    cells = sdata["truth"][sdata["truth"].obs["cell_type"] == missing]
+    labels = topact_data.labels_at(sdata["topact"], pd.DataFrame(cells.obsm["spatial"], columns=["x", "y"]))
+    assert np.char.startswith(labels, "new").mean() > 0.7
+
+
 def test_a_new_type_is_drawn_called_as_cells_and_relabelled():
     sdata = tc.tl.topact(slide(molecules(SIZE)), profiles().drop(columns="TAL"), copy=True)
     (new,) = tc.get.types(sdata).query("learnt").index

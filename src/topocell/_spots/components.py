@@ -15,6 +15,7 @@ from .mixture import Mixture
 from .prior import Prior, tied_sets
 from .profiles import Floats, Types, normalised
 from .sample import Blocks, Sample
+from .splits import misfits
 from .support import Support, measure_support
 from .untyped import share_without_type
 
@@ -79,7 +80,8 @@ def with_missing_types(sample: Sample, types: Types, guess: int, given: Componen
     if not given.support.fits or given.support.ambient > 0.5:
         return given
     blocks, search = sample.blocks(_whole(given.side)), Search().given(given.support.gain / 2)
-    found = grow(blocks, Found.on(blocks, given.model), search, CONSTANTS.least_lead)
+    start = Found.on(blocks, given.model)
+    found = grow(blocks, start, search, CONSTANTS.least_lead, misfits(blocks, *start) if search.faint else None)
     kin = through_relatives(found, kin_by_profile(blocks, found, Prior.of(types, sample.genes, sample.frequencies)))
     if kin.any(axis=1).all() or not kin.any():
         return given

@@ -30,6 +30,11 @@ class Search(NamedTuple):
     faintness: float = 2
     """From 1, where a molecule says much of its type, to 4. Neighbours then count for more, and EM runs longer."""
 
+    @property
+    def faint(self) -> bool:
+        """Whether the types are hard to see, as in a sparse whole transcriptome."""
+        return self.faintness > _FAINTEST / 2
+
     def given(self, gain: float) -> "Search":
         """Return the search for a slide with this gain for each molecule."""
         return self._replace(faintness=float(np.clip(CONSTANTS.clear_gain / max(gain, 1e-9), 1, _FAINTEST)))
@@ -68,10 +73,10 @@ def settle(blocks: Blocks, frequencies: Floats, beliefs: Floats, search: Search,
     return Found(model, beliefs)
 
 
-def grow(blocks: Blocks, found: Found, search: Search, least: float) -> Found:
-    """Split every component, and return those of the next generation that lead by `least` nats."""
+def grow(blocks: Blocks, found: Found, search: Search, least: float, parts: Floats | None = None) -> Found:
+    """Split the components, by default each, and return those of the next generation that lead by `least` nats."""
     frequencies, beliefs = found.model.frequencies, found.beliefs
-    parts = splits(blocks, *found, faint=search.faintness > _FAINTEST / 2)
+    parts = splits(blocks, *found, faint=search.faint) if parts is None else parts
     beliefs = normalised(np.hstack([beliefs * (1 - parts.max(axis=1, keepdims=True)), parts]))
     return pruned(blocks, settle(blocks, frequencies, beliefs, search, round(3 + search.faintness)), search, least)
 

@@ -1,4 +1,4 @@
-"""Where new components start: in the part of a component in which some genes occur together."""
+"""Where new components start: in the part of a component in which some genes occur together, or that fits badly."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ _LEAST_PARTS = 6
 _EDGE = 0.2
 # The share of the windows that start the part which fits worst, where types are clear and where they are faint.
 _WORST = (0.01, 0.06)
+_POOR, _SMALL = 0.8, 0.25
 
 
 def splits(blocks: Blocks, model: Mixture, beliefs: Floats, *, faint: bool) -> Floats:
@@ -34,6 +35,21 @@ def splits(blocks: Blocks, model: Mixture, beliefs: Floats, *, faint: bool) -> F
             parts.append(np.zeros((len(beliefs), scores.shape[1]), np.float32))
             parts[-1][rows] = scores * (scores**2).sum(axis=0) > _EDGE * (scores**3).sum(axis=0)
     return np.hstack(parts)
+
+
+def misfits(blocks: Blocks, model: Mixture, beliefs: Floats) -> Floats:
+    """Return blocks × parts: the windows that fit worst, and in each small component those with little of its evidence.
+
+    Where types are faint, a reference's profiles part two of them better than the slide's few pairs of genes can.
+    """
+    likeliest, evidence = beliefs.argmax(axis=1), model.evidence(blocks)
+    expected = model.frequencies @ (with_ambient(model.ratios, model.ambient) * model.weights)
+    own = np.equal.outer(likeliest, np.arange(len(expected)))
+    margins = own * (evidence - _POOR * np.outer(blocks.depths, expected))
+    parts = own & (blocks.around @ (blocks.around @ margins) < 0)
+    # A large component is close to the average, so most of its windows have little evidence.
+    parts = parts[:, (parts.sum(axis=0) >= _FEWEST_BLOCKS) & (model.shares < _SMALL)]
+    return np.column_stack([_worst_fitting(blocks, model, beliefs, _WORST[True]), parts]).astype(np.float32)
 
 
 def _worst_fitting(blocks: Blocks, model: Mixture, beliefs: Floats, share: float) -> NDArray[np.bool_]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from shapely import box
 
 import topocell as tc
 
@@ -46,9 +47,38 @@ def random_clouds(n_points: int, n_clouds: int = 1000) -> float:
     return (adata.uns["mph_landscape_null"]["clouds"]["p_value"] <= 0.05).mean()
 
 
+def single_clouds(n_points: int, n_clouds: int = 500) -> float:
+    """Return the share rejected of uniform clouds that each have their own default grid."""
+    rejected = 0
+    for seed in range(n_clouds):
+        xy = np.random.default_rng([n_points, seed]).random((n_points, 2))
+        adata = AnnData(obs=pd.DataFrame(index=np.arange(n_points).astype(str)), obsm={"spatial": xy})
+        tc.tl.mph_landscape(adata, n_landscapes=1)
+        tc.tl.landscape_null(adata, n_draws=19, rng=seed, n_jobs=1)
+        rejected += adata.uns["mph_landscape_null"]["clouds"]["p_value"].item() <= 0.05
+    return rejected / n_clouds
+
+
+def random_spots(n_slides: int = 20) -> pd.DataFrame:
+    """Return the share of clouds of spots that `landscape_null` rejects, where the cells have their types at random."""
+    squares, rows = [box(x, y, x + 119, y + 119) for x in (0, 120, 240) for y in (0, 120, 240)], []
+    for seed in range(1000, 1000 + n_slides):
+        sdata = tc.datasets.synthetic_tissue(size=360, rng=seed)
+        tc.tl.topact(sdata, tc.datasets.made_up_profiles())
+        for cell_type, regions in (("IMMUNE", None), ("DCT", None), ("IMMUNE", squares), ("TAL", squares)):
+            tc.tl.mph_landscape(sdata, cell_type=cell_type, regions=regions, n_landscapes=1)
+            tc.tl.landscape_null(sdata, n_draws=19, rng=seed, n_jobs=1)
+            clouds = tc.get.landscapes(sdata, key="mph_landscape_null").obs
+            rows.append(clouds.assign(of=f"{cell_type}, {'squares' if regions else 'whole slide'}"))
+    table = pd.concat(rows).assign(rejected=lambda clouds: clouds["p_value"] <= 0.05).groupby("of")
+    return table.agg(clouds=("of", "size"), spots=("n_points", "mean"), rejected=("rejected", "mean"))
+
+
 if __name__ == "__main__":
     logging.getLogger("topocell").setLevel(logging.ERROR)
     for cohort, cell_types in CELL_TYPES.items():
         cells = pd.read_parquet(Path(os.environ["TOPOCELL_DATA"]) / cohort / "cells.parquet")
         print(cohort, pd.DataFrame({name: random_splits(cells, name) for name in cell_types}), sep="\n", flush=True)
     print({n_points: float(random_clouds(n_points)) for n_points in (10, 20, 40)})
+    print({n_points: single_clouds(n_points) for n_points in (10, 20)})
+    print(random_spots())

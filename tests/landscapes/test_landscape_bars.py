@@ -2,8 +2,10 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
+from anndata import AnnData
 from landscapes.landscape_data import table
 from landscapes.landscape_oracles import gudhi_bars
 from matplotlib.colors import to_hex
@@ -62,9 +64,28 @@ def test_the_loop_is_made_of_short_edges_around_the_hole(examples):
     xy = loop[["x", "y"]].to_numpy()
     assert loop.attrs["height"] == pytest.approx(examples.uns[KEY]["landscapes"][12, 0].max())
     assert shapely.Polygon(xy).contains(shapely.Point(0, 0).buffer(30))
-    assert np.linalg.norm(xy - np.roll(xy, 1, axis=0), axis=1).max() <= loop.attrs["birth"] + 1e-9
-    assert loop["codensity"].max() <= loop.attrs["birth_codensity"] + 1e-9
+    assert (
+        np.linalg.norm(xy - np.roll(xy, 1, axis=0), axis=1).max()
+        <= loop.attrs["radius"] + 1e-9
+        <= loop.attrs["at"][1] + 1e-8
+    )
+    assert loop["codensity"].max() <= loop.attrs["codensity"] + 1e-9
     assert np.isin(xy, examples[examples.obs["cloud"] == "noisy_ring_0"].obsm["spatial"]).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_loop_hugs_its_void_and_says_what_lies_there(seed):
+    xy = np.random.default_rng(seed).uniform(0, 300, (1500, 2))
+    types = np.select([np.hypot(*(xy - 90).T) < 50, np.hypot(*(xy - 190).T) < 35], ["islet", "duct"], "T")
+    obs = pd.DataFrame({"cell_type": [*types, *["other"] * 1500], "image": np.repeat(["a", "b"], 1500)})
+    adata = AnnData(obs=obs.rename(index=str), obsm={"spatial": np.r_[xy, xy]})
+    tc.tl.mph_landscape(adata, cell_type="T", codensities=np.linspace(0, 200, 50))
+    loops = [tc.tl.landscape_loop(adata, cloud="a", k=k, at=(150, 30)).attrs for k in (1, 2)]
+    for loop, name, centre, radius in zip(loops, ["islet", "duct"], [90, 190], [50, 35], strict=True):
+        assert loop["area"] == pytest.approx(np.pi * radius**2, rel=0.35)
+        assert loop["centre"] == pytest.approx((centre, centre), abs=8)
+        assert next(iter(loop["encloses"])) == name and "other" not in loop["encloses"] and loop["n_inside"] <= 3
+    assert "islet" in tc.pl.landscape_loop(adata, cloud="a", show=False).get_title()
 
 
 def test_each_landscape_has_its_own_loop(examples):

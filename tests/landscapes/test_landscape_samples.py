@@ -215,15 +215,37 @@ def test_further_draws_keep_small_p_values_valid():
         assert 0.6 * level < np.mean(p_values <= level) < 1.25 * level
 
 
-def test_spots_get_no_p_value_but_their_cells_do(caplog):
-    sdata = tc.datasets.synthetic_tissue(size=160)
+def test_a_cloud_gains_nothing_from_having_set_the_axes():
+    rejected = 0
+    for seed in range(150):
+        tc.tl.mph_landscape(adata := table(np.random.default_rng(seed).random((12, 2))), n_landscapes=1)
+        tc.tl.landscape_null(adata, n_draws=9, rng=seed, n_jobs=1)
+        rejected += adata.uns[f"{KEY}_null"]["clouds"]["p_value"].item() <= 0.1
+    assert 5 <= rejected <= 25
+
+
+def spots_of(centres):
+    """The points of a lattice within 4 of some centres."""
+    disc = np.argwhere(np.hypot(*(np.indices((9, 9)) - 4)) <= 4) - 4
+    return np.unique((np.rint(centres)[:, None] + disc).reshape(-1, 2), axis=0)
+
+
+def test_the_spots_of_a_cell_move_together():
+    rng, angles = np.random.default_rng(0), np.arange(24) * np.pi / 12
+    chain = 50 + 30 * np.c_[np.cos(angles), np.sin(angles)]  # of cells that touch
+    clouds = [table(spots_of(centres)) for centres in (chain, *rng.uniform(4, 96, (20, 14, 2)))]
+    for adata in clouds:
+        grid = {"radii": np.linspace(0, 40, 11), "codensities": np.linspace(0, 12, 7)}
+        tc.tl.mph_landscape(adata, regions=[shapely.box(0, 0, 100, 100)], n_landscapes=1, **grid)
+    tc.tl.landscape_null(joined := tc.tl.join_landscapes(clouds), n_draws=19)
+    null = joined.uns[f"{KEY}_null"]["clouds"]
+    assert null["p_value"].iloc[0] == 0.05 and null["z_score"].iloc[0] > 2
+    assert (null["p_value"].iloc[1:] <= 0.05).sum() <= 3 and abs(null["z_score"].iloc[1:].median()) < 0.7
+
+
+def test_topacts_spots_of_random_cells_are_random():
+    sdata = tc.datasets.synthetic_tissue(size=200)
     tc.tl.topact(sdata, tc.datasets.made_up_profiles())
-    tc.tl.mph_landscape(sdata, cell_type="IMMUNE", radii=np.arange(8.0), codensities=np.arange(12.0))
-    for data in (sdata, tc.tl.join_landscapes([sdata])):
-        tc.tl.landscape_null(data, n_draws=2)
-        assert tc.get.landscapes(data, key=f"{KEY}_null").obs[["z_score", "p_value"]].isna().all(axis=None)
-    assert "tl.cells" in caplog.text
-    tc.tl.cells(sdata)
-    tc.tl.mph_landscape(sdata, cell_type="PT", table_key="cells", key_added="of_cells")
-    tc.tl.landscape_null(sdata, n_draws=2, key="of_cells")
-    assert tc.get.landscapes(sdata, key="of_cells_null").obs["p_value"].notna().all()
+    tc.tl.mph_landscape(sdata, cell_type="TAL", radii=np.arange(0, 40, 4.0), codensities=np.arange(12.0))
+    tc.tl.landscape_null(sdata, n_draws=9)
+    assert abs(tc.get.landscapes(sdata, key=f"{KEY}_null").obs["z_score"].item()) < 4

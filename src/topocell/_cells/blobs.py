@@ -12,6 +12,7 @@ from skimage.measure import label
 from skimage.morphology import local_maxima, reconstruction
 from skimage.segmentation import watershed
 
+from .raster import pack_squares
 from .runs import Floats
 
 # As shares of the patch's side.
@@ -37,14 +38,14 @@ class Blobs(NamedTuple):
 
 def find_blobs(
     share: NDArray, tissue: NDArray, side: float, min_area: float, min_density: float | None
-) -> tuple[Blobs, float]:
-    """Return the blobs, given the shares of each bin that the type and the tissue cover, and the density needed."""
+) -> tuple[Blobs, float, NDArray]:
+    """Return the blobs, the density needed and the smoothed one, given each bin's shares of the type and of tissue."""
     smooth = ndimage.gaussian_filter(share, SMOOTHING * side, mode="constant")
     overall = share.sum() / max(tissue.sum(), 1)
     floor = max(_FAINTEST, min(2 * overall, (1 + overall) / 2)) if min_density is None else min_density
     near = smooth >= floor / 2
     if smooth.max() < floor:
-        return Blobs(*np.empty((4, 0))), float(floor)
+        return Blobs(*np.empty((4, 0))), float(floor), smooth
     # The border of zeros makes a maximum of a slide that is one plateau.
     levelled = reconstruction(*(np.pad(factor * smooth * near, 1) for factor in (_SADDLE, 1)))
     basins = watershed(-smooth, label(local_maxima(levelled)[1:-1, 1:-1]), mask=near)
@@ -67,7 +68,7 @@ def find_blobs(
     kept = (blobs.density >= floor) & (blobs.area >= min_area)
     if min_density is None and kept.any():
         floor = max(floor, _cut(blobs.density[kept]))
-    return Blobs(*(column[kept & (blobs.density >= floor)] for column in blobs)), float(floor)
+    return Blobs(*(column[kept & (blobs.density >= floor)] for column in blobs)), float(floor), smooth
 
 
 def _cut(peaks: Floats) -> float:
@@ -79,20 +80,14 @@ def _cut(peaks: Floats) -> float:
     return float(levels[widest : widest + 2].mean())
 
 
-def free_squares(tissue: NDArray, side: float, taken: Floats, fringe: float) -> NDArray[np.int64]:
-    """Pack squares into the tissue, clear of each other and of those whose first (y, x) corners are `taken`.
+def free_squares(tissue: NDArray, barred: NDArray, side: float, taken: Floats, fringe: float) -> NDArray[np.int64]:
+    """Pack squares into the tissue, clear of each other, of `barred` bins and of the squares that are `taken`.
 
-    Return their first corners. Small gaps count as tissue, and its outer `fringe` does not.
+    Squares are given by their first (y, x) corners. Small gaps count as tissue, and its outer `fringe` does not.
     """
     n, gap = int(np.ceil(side)), 2 * int(_TISSUE_GAP * side / 2) + 1
     solid = ndimage.grey_closing(np.pad(tissue >= 0.5, gap), gap)[gap:-gap, gap:-gap]
-    solid = ndimage.minimum_filter(solid, 2 * int(np.ceil(fringe + 0.5)) + 1, mode="nearest")
+    solid = ndimage.minimum_filter(solid, 2 * int(np.ceil(fringe + 0.5)) + 1, mode="nearest") & ~barred
     for y, x in taken:
         solid[max(0, int(np.floor(y))) : int(np.ceil(y + side)), max(0, int(np.floor(x))) : int(np.ceil(x + side))] = 0
-    fits = ndimage.minimum_filter(solid, n, mode="constant", origin=-(n // 2))
-    corners = []
-    for row in np.flatnonzero(fits.any(axis=1)):
-        while fits[row, column := int(fits[row].argmax())]:
-            corners.append((row, column))
-            fits[row : row + n, max(0, column - n + 1) : column + n] = False
-    return np.array(corners, np.int64).reshape(-1, 2)
+    return pack_squares(solid, n)

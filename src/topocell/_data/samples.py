@@ -51,7 +51,7 @@ def sample_column(
     )
     unit = next(iter(sections + images), default)
     if testing and groupby is not None and level_of(groupby) != PATIENT:
-        doubts = _nested_columns(table.drop_duplicates(unit) if unit else table, groupby)
+        doubts = nested_columns(table.drop_duplicates(unit) if unit else table, groupby)
         if doubts or images:
             raise ValueError(
                 f"There is no column named like 'patient' or 'sample', and rows that share "
@@ -65,7 +65,7 @@ def _same(table: pd.DataFrame, column: str, other: str | None) -> bool:
     return other is not None and lies_within(table, column, other) and lies_within(table, other, column)
 
 
-def _nested_columns(table: pd.DataFrame, groupby: str) -> list[str]:
+def nested_columns(table: pd.DataFrame, groupby: str) -> list[str]:
     """Return the columns of labels that gather the rows within groups, as patients under any name would."""
     table, found = table[table[groupby].notna()], []
     for name, column in table.items():

@@ -65,12 +65,12 @@ def dividing_columns(data: Any, table: AnnData, section_key: str | bool | None =
         columns = [name for name in columns if name not in parts]
         if not is_mosaic(data, table):
             columns += [element] if element in obs else []
-            columns += [name for name in parts if _overlap(table, name, columns)]
+            columns += [name for name in parts if overlap(table, name, columns)]
     sizes = {name: size for name in columns if (size := obs[name].nunique(dropna=False)) > 1}
     return sorted(sizes, key=lambda name: -sizes[name])
 
 
-def _overlap(table: AnnData, column: str, sections: list[str]) -> bool:
+def overlap(table: AnnData, column: str, sections: list[str]) -> bool:
     """Tell whether a column's values lie over each other within a section, rather than side by side."""
     from scipy.spatial import cKDTree
 

@@ -27,8 +27,14 @@ def compare_two(
     test: str,
     alpha: float,
     covariates: list[pd.DataFrame] | None = None,
+    *,
+    cautious: bool = False,
 ) -> dict[str, Any]:
-    """Test two groups, in pairs if they share samples, and return a row of `tl.compare_groups`."""
+    """Test two groups, in pairs if they share samples, and return a row of `tl.compare_groups`.
+
+    A `cautious` t-test must also hold with equal variances. Among many tests, Welch's alone finds the small groups
+    whose values agree by chance.
+    """
     if covariates and test != "t":
         raise ValueError("A rank test cannot adjust for covariates. Pass test='t'.")
     shared = first.index.intersection(second.index) if by_sample else []
@@ -51,10 +57,13 @@ def compare_two(
 
     spread = np.std(a - b, ddof=1) if paired else np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / 2)
     varies = spread > 1e-12 * max(np.abs(a).max(), np.abs(b).max())
-    if varies and covariates and (adjusted := _linear_model(a, b, covariates, paired, alpha)):
+    if varies and covariates and (adjusted := _linear_model(a, b, covariates, paired, alpha, cautious)):
         return row | adjusted | {"note": " ".join([*notes, adjusted.get("note", "")]).strip()}
     if varies:
         row |= _t_test(a, b, paired, spread, alpha)
+        if cautious and not paired:
+            pooled = stats.ttest_ind_from_stats(a.mean(), a.std(ddof=1), len(a), b.mean(), b.std(ddof=1), len(b))
+            row["p_value"] = max(row["p_value"], float(pooled.pvalue))
     if not varies and np.isclose(row["mean_group"], row["mean_reference"], rtol=1e-12, atol=0):
         row["p_value"] = 1.0
     elif test == "rank" or not varies:
@@ -106,7 +115,9 @@ def _estimates(
     return dict(zip(_NUMBERS, map(float, numbers), strict=True))
 
 
-def _linear_model(a: Floats, b: Floats, covariates: list[pd.DataFrame], paired: bool, alpha: float) -> dict[str, Any]:
+def _linear_model(
+    a: Floats, b: Floats, covariates: list[pd.DataFrame], paired: bool, alpha: float, cautious: bool
+) -> dict[str, Any]:
     """Test the difference net of covariates. Return nothing if they do not vary, as a patient's age within pairs."""
     from statsmodels.regression.linear_model import OLS
 
@@ -129,6 +140,7 @@ def _linear_model(a: Floats, b: Floats, covariates: list[pd.DataFrame], paired: 
     # HC3 by hand: statsmodels divides by zero for a sample that is alone in its category.
     variances = np.where(leverage < 1 - 1e-9, fit.resid / np.maximum(1 - leverage, 1e-9), spread) ** 2
     error = np.sqrt(own[:, 0] ** 2 @ variances) / abs(own[:, 0] @ effect)
+    error = max(error, fit.bse[0]) if cautious else error
     return row | _estimates(fit.params[0], error, fit.df_resid, spread, fit.df_resid, alpha)
 
 

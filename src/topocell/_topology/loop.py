@@ -1,14 +1,69 @@
 """The loop of points behind a bar."""
 
 import numpy as np
+import shapely
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import cKDTree
 
 from .lines import Lines, entry_order
 from .presentation import Presentation
 
+_STEPS = 6
+_SLACK = 1.2  # times the least area, that a loop of shorter edges may enclose
 
-def shortest_loop(module: Presentation, lines: Lines, closing_edge: int) -> np.ndarray:
+
+def tight_loop(
+    module: Presentation, lines: Lines, closing_edge: int, birth: float, time: float, death: float
+) -> tuple[np.ndarray, float]:
+    """Return the innermost points around a bar's void, in order, and the time at which they are joined.
+
+    Where a loop first closes it may lie far from the void, and it shrinks as further edges enter. This is the
+    earliest that is about as small as at `time`.
+    """
+    first = _first_loop(module, lines, closing_edge)
+    if (centre := _void(module, lines, first, death)) is None:
+        return first, birth
+    loop, least = (first, birth), None
+    for moment in np.linspace(time, birth, _STEPS):
+        face = _face(module.xy[lines.point_values <= moment], moment, centre)
+        if face is None or face.area > _SLACK * (least := least or face.area):
+            break
+        loop = cKDTree(module.xy).query(shapely.get_coordinates(face)[:-1])[1], float(moment)
+    return loop
+
+
+def _void(module: Presentation, lines: Lines, loop: np.ndarray, death: float) -> np.ndarray | None:
+    """Return the emptiest place within a bar's first loop and, since that may hold other voids, within its filling."""
+    xy = module.xy[lines.point_values < death]
+    corners = shapely.get_coordinates(shapely.delaunay_triangles(shapely.multipoints(xy))).reshape(-1, 4, 2)[:, :3]
+    places = corners.mean(axis=1)
+    places = places[_within(places, module.xy[np.c_[loop, np.roll(loop, 1)]])]
+    cycles, times = entry_order(lines.graded_cycles, 0.0, np.inf)
+    filled = np.zeros(len(places), bool)
+    for cycle in cycles[times == death]:
+        edges = module.cycle_edges[module.cycle_starts[cycle] : module.cycle_starts[cycle + 1]]
+        filled |= _within(places, module.xy[module.edges[edges]])
+    places = places[filled] if filled.any() else places
+    return places[cKDTree(xy).query(places)[0].argmax()] if len(places) else None
+
+
+def _within(places: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Tell around which places a cycle, given as edges × ends × (x, y), winds an odd number of times."""
+    odd, (x, y) = np.zeros(len(places), bool), places.T
+    for (ax, ay), (bx, by) in edges:
+        odd ^= ((ay > y) != (by > y)) & (((bx - ax) * (y - ay) > (by - ay) * (x - ax)) == (by > ay))
+    return odd
+
+
+def _face(xy: np.ndarray, radius: float, centre: np.ndarray) -> shapely.Polygon | None:
+    """Return the least polygon around a place that the Delaunay edges up to a length form."""
+    edges = shapely.get_parts(shapely.delaunay_triangles(shapely.multipoints(xy), only_edges=True))
+    faces = shapely.get_parts(shapely.polygonize(edges[shapely.length(edges) <= radius * (1 + 1e-12)]))
+    return next((shapely.Polygon(face.exterior) for face in faces[shapely.intersects_xy(faces, *centre)]), None)
+
+
+def _first_loop(module: Presentation, lines: Lines, closing_edge: int) -> np.ndarray:
     """Return the points, in order, of the shortest loop that an edge closes when it enters the line of shift 0.
 
     By the elder rule, every loop that this edge closes lives at least as long as the edge's bar.

@@ -1,3 +1,4 @@
+from ._arrangement import synthetic_arrangement as synthetic_arrangement
 from ._cohort import synthetic_cohort as synthetic_cohort
 from ._kidney import made_up_profiles as made_up_profiles
 from ._kidney import synthetic_reference as synthetic_reference

@@ -6,7 +6,9 @@ from ._landscapes import landscape_means as landscape_means
 from ._landscapes import landscape_profile as landscape_profile
 from ._landscapes import landscapes as landscapes
 from ._study import cohort_table as cohort_table
+from ._study import infiltration as infiltration
 from ._study import molecules as molecules
+from ._study import structures as structures
 from ._topact import confidence as confidence
 from ._topact import profiles as profiles
 from ._topact import spots as spots

@@ -1,4 +1,4 @@
-"""Cells, patches and cohorts as tables."""
+"""Cells, structures, patches and cohorts as tables."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from .._cells.borders import Borders, Places
 from .._cells.segments import holding
 from .._data.columns import plain_columns
 from .._data.objects import REGION
@@ -18,7 +19,9 @@ from .._data.study.given import Column, columns_of
 from .._data.study.molecules import at_spots, molecules_of, spot_counts
 from .._data.study.patches import measured
 from .._data.study.section import Section
+from .._data.study.structures import described_structures
 from .._data.transcripts.keys import X, Y
+from .._log import logger
 from .._spots.grid import Box
 
 if TYPE_CHECKING:
@@ -131,6 +134,10 @@ def cohort_table(
     for name, slide in sections.items():
         with naming(name):
             table = measured(slide, regions)
+        if not table.n_obs:
+            logger.info(f"The section {name!r} has no structures, and so no rows.")
+            facts = facts.drop(name)
+            continue
         # The shapes' own columns are read afresh, as users annotate them.
         obs = pd.DataFrame(table.obs).drop(columns=[REGION, keys.PATCH_ID])
         shapes = slide.sdata.shapes[slide.regions_name(regions)]
@@ -143,4 +150,117 @@ def cohort_table(
                     column = f"{cell_type}_{layer}" if layer else cell_type
                     columns[f"{column}_count" if column in columns else column] = values.to_numpy()
         parts.append(pd.DataFrame(columns | ({keys.DEPTH: slide.depth} if slide.depth else {})))
+    if not parts:
+        raise ValueError("No section has a structure.")
     return with_facts(parts, facts)
+
+
+def structures(
+    data: Any,
+    design: Design = None,
+    *,
+    cell_types: str | Sequence[str] | None = None,
+    structures_key: str = keys.STRUCTURES,
+    key: str | None = None,
+) -> pd.DataFrame:
+    """Return how each type lies in and around each structure, and whether it closes a ring.
+
+    A cell belongs to the structure whose border is nearest. It *lines* that border, at the nearest point, if it is in
+    the margin or within a spacing inside. Border that faces no tissue, as at the edge of an image, is left out.
+
+    Parameters
+    ----------
+    data
+        An object, or a dict or list of them, on which :func:`topocell.tl.structures` has run.
+    design, key
+        As in :func:`cohort_table`.
+    cell_types
+        By default all.
+    structures_key
+        The `key_added` of the structures.
+
+    Returns
+    -------
+    A row for each structure and type, after its `section` and all the columns that are constant in that, with
+
+    ``structure``, ``cell_type``, ``area``, ``border``
+        The structure's name, its area, and the length of its border that faces tissue.
+    ``n_inside``, ``n_margin``, ``density_inside``, ``density_margin``
+        The type's cells, and their number in a square unit of tissue.
+    ``enclosure``
+        The share of the border that lining cells cover. Each covers the margin's width, or a twelfth of the border if
+        that is less.
+    ``widest_gap``
+        The longest stretch of the outer border that no cell lines.
+    ``ring``
+        Whether that gap is at most twice the margin's width and a sixth of the border, at least 80% of which faces
+        tissue, and the margin holds more of the type than the tissue beyond explains (p ≤ 0.01).
+
+    The last three are blank for the types that the structures are made of. All grow with a type's abundance, whereas
+    :func:`topocell.tl.compare_arrangement` tests measures that do not.
+
+    Examples
+    --------
+    >>> import topocell as tc
+    >>> adata = tc.datasets.synthetic_arrangement(["ring", "clumps"], n_samples=1, n_immune=250)
+    >>> tc.tl.structures(adata, of="tumour")
+    >>> tc.get.structures(adata, cell_types="immune").groupby("condition", observed=True)["enclosure"].mean().idxmax()
+    'ring'
+    """
+
+    def describe(borders: Borders, cells: Places) -> dict[str, Any]:
+        counts, sites = (borders.tally(each, borders.zones(each), 3).T for each in (cells, borders.tissue))
+        densities = counts / np.where(sites > 0, sites * borders.rule.spacing**2, np.nan)
+        gaps, border = borders.widest_gaps(cells), borders.seen_lengths
+        columns = {"area": shapely.area(borders.polygons), "border": border, "n_inside": counts[0]}
+        columns |= {"n_margin": counts[1], "density_inside": densities[0], "density_margin": densities[1]}
+        columns["enclosure"] = borders.covered(cells) / np.where(border > 0, border, np.nan)
+        return columns | {"widest_gap": gaps, "ring": borders.rings(cells, gaps)}
+
+    return described_structures(data, design, cell_types, structures_key, key, describe)
+
+
+def infiltration(
+    data: Any,
+    design: Design = None,
+    *,
+    cell_types: str | Sequence[str] | None = None,
+    bins: Sequence[float] | None = None,
+    structures_key: str = keys.STRUCTURES,
+    key: str | None = None,
+) -> pd.DataFrame:
+    """Return each type's density across the border of each structure.
+
+    Parameters
+    ----------
+    data, design, cell_types, structures_key, key
+        As in :func:`structures`.
+    bins
+        The ascending edges of the bands, as signed distances. By default fifteen bands, from one margin's width
+        inside to two outside.
+
+    Returns
+    -------
+    A row for each `structure`, `cell_type` and band, after its `section` and the columns that are constant in that. It
+    has the band's middle `distance`, negative inside, its `area` of tissue, its `n_cells` and their `density`. What
+    lies nearest to a border that faces no tissue is left out, since its depth is not known.
+
+    Examples
+    --------
+    >>> import topocell as tc
+    >>> adata = tc.datasets.synthetic_arrangement("ring", n_samples=1)
+    >>> tc.tl.structures(adata, of="tumour")
+    >>> profile = tc.get.infiltration(adata, cell_types="immune", bins=[-40, 0, 40, 80])
+    >>> float(profile.groupby("distance")["density"].mean().idxmax())
+    20.0
+    """
+    if bins is not None and (np.ndim(bins) != 1 or len(bins) < 2 or not (np.diff(bins) > 0).all()):
+        raise ValueError(f"bins must be two or more ascending distances, got {bins!r}.")
+
+    def describe(borders: Borders, cells: Places) -> dict[str, Any]:
+        edges = borders.rule.width * np.arange(-5, 11) / 5 if bins is None else np.asarray(bins, float)
+        counts, sites = (borders.profile(each, edges).ravel() for each in (cells, borders.tissue))
+        area, middles = sites * borders.rule.spacing**2, np.tile((edges[:-1] + edges[1:]) / 2, len(borders.polygons))
+        return {"distance": middles, "area": area, "n_cells": counts, "density": counts / np.where(area, area, np.nan)}
+
+    return described_structures(data, design, cell_types, structures_key, key, describe)

@@ -15,12 +15,16 @@ from ._landscapes.clouds import landscape_loop as landscape_loop
 from ._landscapes.maps import landscape_difference as landscape_difference
 from ._landscapes.maps import landscape_profile as landscape_profile
 from ._landscapes.maps import mph_landscape as mph_landscape
+from ._study.arrangement import arrangement as arrangement
+from ._study.arrangement import compare_arrangement as compare_arrangement
 from ._study.cell import cell as cell
 from ._study.groups import compare_groups as compare_groups
 from ._study.groups import ring_profile as ring_profile
 from ._study.maps import cells as cells
 from ._study.maps import patch_gallery as patch_gallery
 from ._study.maps import patches as patches
+from ._study.structures import infiltration as infiltration
+from ._study.structures import structures as structures
 from ._topact.maps import topact as topact
 from ._topact.maps import topact_radius as topact_radius
 from ._topact.maps import topact_score as topact_score

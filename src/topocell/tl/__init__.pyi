@@ -19,6 +19,7 @@ from ._landscapes.compare import landscape_test as landscape_test
 from ._landscapes.mph import mph_landscape as mph_landscape
 from ._landscapes.null import landscape_null as landscape_null
 from ._landscapes.subsample import landscape_subsample as landscape_subsample
+from ._study.arrangement import compare_arrangement as compare_arrangement
 from ._study.cells import cells as cells
 from ._study.compare import compare_groups as compare_groups
 from ._study.landscapes import cohort_landscapes as cohort_landscapes
@@ -26,6 +27,7 @@ from ._study.measure import nearest_distance as nearest_distance
 from ._study.measure import patch_counts as patch_counts
 from ._study.patches import patches as patches
 from ._study.rings import ring_profile as ring_profile
+from ._study.structures import structures as structures
 from ._topact.cohort import learn_types as learn_types
 from ._topact.relabel import relabel as relabel
 from ._topact.rename import rename_types as rename_types

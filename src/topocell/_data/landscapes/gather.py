@@ -10,21 +10,23 @@ import shapely
 from anndata import AnnData
 
 from ..._affine import Frames, image_bounds
-from ..._cells.regions import spots_of_types
+from ..._cells.regions import spots_by_type, spots_of_types
 from ..._checks import check_key, examples
 from ..._log import logger
-from ..columns import label_text, names_of
+from ..columns import as_labels, label_text, names_of
 from ..frames import as_polygons, placed, positions, rows_within, shapes_in_units, table_frames
 from ..objects import linked_elements
-from ..records import SPATIAL, table_name, tables_of
+from ..records import SPATIAL, record_in, table_name, tables_of
 from ..sections import dividing_columns, is_mosaic, lies_within, rows_by, section_column
 from ..spots.finding import homes, open_result
 from ..spots.keys import LAYOUT, MICRONS_PER_UNIT, STORE
 from ..spots.record import read_record
+from ..study.keys import STRUCTURES
+from ..study.section import types_in
 from ..units import microns_of_table
 from .describe import describe
 from .source import describe_regions, describe_rows, rows_of_type
-from .stored import Data
+from .stored import Collection, Data
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,13 @@ def gather(
     if cell_type is not None and cell_type_key == "topact" and "topact" not in obs and "cell_type" in obs:
         logger.info("Taking cell types from obs['cell_type'].")
         params["cell_type_key"] = "cell_type"
+    if (
+        isinstance(regions, str)
+        and regions not in getattr(data, "shapes", ())
+        and record_in(table, regions, STRUCTURES)
+    ):
+        # Each section has its own structures, and each cell the name of its own.
+        groupby, regions, params["regions"] = regions, None, None
     xy, chosen = coordinates(data, table, where), rows_of_type(data, table_key, params)
     _check_finite(xy[chosen], f"{where}.obsm['spatial']")
     params |= {"table_key": table_key, "groupby": (groupby := _keep_sections_apart(data, table, groupby, where))}
@@ -116,6 +125,27 @@ def _gather_from_store(sdata: Any, regions: Any, params: dict[str, Any]) -> Clou
     source = {"labels": result.stamp(), "extent": np.array(result.box.shape)} | describe_regions(sdata, regions)
     params |= {"table_key": result.table_key, MICRONS_PER_UNIT: result.grid.get(MICRONS_PER_UNIT)}
     return Clouds(points, described, None, _outlines([shapes]), True, params, source)
+
+
+def types_within(data: Data, table_key: str | None, stored: Collection, cloud: int, outline: Any) -> dict[str, int]:
+    """Count the rows of each type, or a store's spots, that lie within an outline in a cloud's section."""
+    table, params = tables_of(data)[table_key], stored.params
+    column = str(params.get("cell_type_key"))
+    if params.get("joined"):
+        return {}
+    if table_key is not None and read_record(table, column).get(LAYOUT) == STORE:
+        spots = open_result(data, column, beside=table_key)
+        counts = pd.Series(spots_by_type(spots, [outline], 1)[0, 1:], spots.labels)
+    elif (column := column if column in table.obs else "cell_type") in table.obs and SPATIAL in table.obsm:
+        rows = np.arange(table.n_obs)
+        if (groupby := params.get("groupby")) is not None:
+            # The group is the first column, under a name that storing may have changed.
+            rows = np.flatnonzero(as_labels(table.obs[groupby]) == label_text(stored.clouds.iloc[cloud, 0]))
+        rows = rows[shapely.contains_xy(outline, *coordinates(data, table, "The table")[rows].T)]
+        counts = types_in(data, table_key, column)[rows].value_counts()
+    else:
+        return {}
+    return {str(name): int(count) for name, count in counts.sort_values(ascending=False).items() if count}
 
 
 def coordinates(data: Data, table: AnnData, where: str) -> np.ndarray:

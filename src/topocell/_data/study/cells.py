@@ -12,7 +12,7 @@ from ..._cells.verdict import Verdict
 from ..columns import plain_columns
 from ..frames import shapes_element
 from ..objects import analyses_of, check_free, install, keep_own_entries, link, matching_rows, with_own_columns
-from ..records import SPATIAL, record_in, table_name
+from ..records import SPATIAL, keys_of, record_in, table_name
 from ..spots import keys as topact
 from ..spots.result import Result
 from . import keys
@@ -100,6 +100,7 @@ def store_cells(slide: Section, name: str, table: AnnData, polygons: NDArray, *,
             keys.NEAREST_TYPE,
             *old.uns.get(keys.DISTANCES, {}),
             *analyses_of(old, keys.CELL_TYPE),
+            *(column for key in keys_of(old, keys.STRUCTURES) for column in keys.structure_columns(key)),
         ]
         keep_own_entries(old, table, (old.obsm[SPATIAL], centroids), measured, table_name(name))
         if (

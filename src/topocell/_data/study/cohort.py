@@ -35,10 +35,7 @@ def sections_of(cohort: Cohort, design: Design, key: str | None) -> tuple[dict[s
         {name: slide.sdata.attrs[name] for name in (keys.SAMPLE, keys.CONDITION) if name in slide.sdata.attrs}
         for slide in sections.values()
     ]
-    facts = pd.DataFrame(own, index=list(sections))
-    if design is not None:
-        given = _design_table(design, list(sections))
-        facts = pd.concat([facts.drop(columns=given.columns, errors="ignore"), given], axis=1)
+    facts = with_design(pd.DataFrame(own, index=list(sections)), design, list(sections))
     for column in facts.columns.intersection([keys.SAMPLE, keys.CONDITION]):
         if len(lacking := facts.index[facts[column].isna()]):
             raise ValueError(
@@ -66,23 +63,30 @@ def _sections_within(sdata: Any, key: str | None) -> dict[str, Section]:
     return found or {"all": Section(sdata)}
 
 
-def _design_table(design: Design, names: list[str]) -> pd.DataFrame:
+def with_design(facts: pd.DataFrame, design: Design, objects: list[str]) -> pd.DataFrame:
+    """Add the design's columns to the sections' rows. It names the sections, or else the `objects` that hold them."""
+    if design is None:
+        return facts
     table = design if isinstance(design, pd.DataFrame) else pd.DataFrame.from_dict(design, orient="index")
     table = table.rename(columns=lambda c: c.strip().lower() if str(c).strip().lower() in _KNOWN else c)
     table = (table.set_index(keys.SECTION) if keys.SECTION in table else table).rename(index=str)
+    names = objects if set(objects) <= set(table.index) else list(facts.index)
     if lacking := [name for name in names if name not in table.index]:
         raise KeyError(f"design has no row for the sections {examples(lacking)}; its rows are {examples(table.index)}.")
-    if len(table := table.loc[names]) > len(names):
-        raise ValueError(f"design has several rows for {examples(table.index[table.index.duplicated()].unique())}.")
-    return table
+    if len(repeated := table.index[table.index.duplicated()].intersection(names)):
+        raise ValueError(f"design has several rows for {examples(repeated)}.")
+    given = table.loc[names].set_axis(facts.index)
+    return pd.concat([facts.drop(columns=given.columns, errors="ignore"), given], axis=1)
 
 
 @contextmanager
 def naming(section: str) -> Iterator[None]:
-    """Say which section an error is about."""
+    """Say which section an error is about, if it has a name."""
     try:
         yield
     except (KeyError, ValueError) as error:
+        if not section:
+            raise
         kind = next(kind for kind in (KeyError, OutOfDateError, ValueError) if isinstance(error, kind))
         raise kind(f"Section {section!r}: {error.args[0]}") from error
 

@@ -7,6 +7,7 @@ CELLS = "cells"
 PATCHES = "patches"
 COUNTS = "patch_counts"
 DISTANCES = "nearest_distance"
+STRUCTURES = "structures"
 
 # Columns of the table of cells.
 CELL_TYPE = "cell_type"
@@ -24,7 +25,7 @@ WEIGHTS = "cell_type_weights"
 
 # Columns of the patches and of their table.
 KIND = "kind"
-STRUCTURE, BACKGROUND = "structure", "background"
+KINDS = STRUCTURE, BACKGROUND = "structure", "background"
 PATCH_ID = "patch_id"
 X, Y = "x", "y"
 TISSUE_AREA = "tissue_area"
@@ -38,6 +39,16 @@ RADIUS = "radius"
 # Columns of a cohort's table. A section's sample and condition may also be in its ``attrs``.
 SECTION, SAMPLE, CONDITION, PATCH = "section", "sample", "condition", "patch"
 DEPTH = "slide_depth"
+
+# The measures of tl.compare_arrangement.
+AT_BORDERS = "overlap", "infiltration", "margin", "enclosure"
+OF_LANDSCAPES = "clustering", "landscape"
+MEASURES = "abundance", *AT_BORDERS, *OF_LANDSCAPES
+
+
+def structure_columns(key: str) -> list[str]:
+    """Return the `obs` columns of the structure that a cell lies in, of the nearest, and of the distance to it."""
+    return [key, f"{key}_nearest", f"{key}_distance"]
 
 
 def ring_ratio(key: str) -> str:

@@ -8,6 +8,7 @@ import shapely
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from ..._affine import Frames
 from ..columns import plain_columns, storable
 from ..frames import shapes_element, shapes_in_units
 from ..objects import REGION, check_free, install, keep_own_entries, link, matching_rows, with_own_columns
@@ -17,29 +18,30 @@ from . import keys
 from .keys import KIND
 from .section import Section
 
-_KINDS = keys.PATCHES, "regions"  # of the record ``uns["patches"]``: shapes that tl.patches made, and the user's
+_KINDS = keys.PATCHES, "regions", keys.STRUCTURES  # of the record ``uns["patches"]``; "regions" are the user's shapes
 _GEOMETRY = [keys.X, keys.Y, keys.AREA]
 
 
-def check_free_for_patches(slide: Section, name: str) -> None:
-    """Refuse a name whose elements would replace anything but earlier patches."""
+def check_free_for_patches(slide: Section, name: str, kind: str = keys.PATCHES) -> None:
+    """Refuse a name whose elements would replace anything but earlier patches, or structures."""
     table = slide.beside(name, "table")
-    earlier = bool(record_in(slide.sdata.tables.get(table), keys.PATCHES, keys.PATCHES))
+    earlier = bool(record_in(slide.sdata.tables.get(table), keys.PATCHES, kind))
     check_free(slide.sdata, {table: "tables", name: "shapes"}, earlier=earlier)
 
 
-def store_patches(slide: Section, name: str, shapes: Any, record: Record, *, copy: bool) -> Any:
+def store_patches(slide: Section, name: str, shapes: Any, record: Record, frames: Frames, *, copy: bool) -> Any:
     """Put patches in place of earlier ones, keeping what the user added to those and none of their measurements."""
     sdata, owner = slide.sdata, slide.beside(name, "table")
     centres = _geometry(shapes).to_numpy()
     if name in sdata.shapes:
-        old = shapes_in_units(sdata, name, slide.result.frames)
+        old = shapes_in_units(sdata, name, frames)
         own = plain_columns(old).drop(columns=shapes.columns, errors="ignore")
         shapes = with_own_columns(own, shapes, matching_rows(_geometry(old).to_numpy(), centres), f"shapes[{name!r}]")
     table = _new_table(name, shapes, record)
     if (old := sdata.tables.get(owner)) is not None:
         keep_own_entries(old, table, (old.obs[_GEOMETRY].to_numpy(), centres), _measurements(old), table_name(owner))
-    return install(sdata, copy=copy, tables={owner: table}, shapes={name: shapes_element(shapes, slide.result.frames)})
+    element = shapes_element(shapes, frames) if len(shapes) else None  # SpatialData holds no empty shapes
+    return install(sdata, copy=copy, tables={owner: table}, shapes={name: element})
 
 
 def editable_patch_table(slide: Section, regions: str) -> tuple[str, AnnData, NDArray]:
@@ -104,7 +106,9 @@ def _geometry(shapes: Any) -> pd.DataFrame:
 
 def _describes(table: AnnData, shapes: Any) -> bool:
     now = _geometry(shapes)
-    return table.obs_names.tolist() == now.index.tolist() and np.allclose(table.obs[_GEOMETRY], now, rtol=1e-9)
+    return table.obs_names.tolist() == now.index.tolist() and np.allclose(
+        table.obs[_GEOMETRY].astype(float), now, rtol=1e-9
+    )
 
 
 def _new_table(name: str, shapes: Any, record: Record) -> AnnData:
@@ -116,5 +120,6 @@ def _new_table(name: str, shapes: Any, record: Record) -> AnnData:
             obs[keys.valid(column)] = storable(values.array)
     obs[keys.PATCH_ID] = shapes.index
     table = AnnData(obs=obs, uns={keys.PATCHES: record})
-    link(table, name, keys.PATCH_ID)
+    if table.n_obs:
+        link(table, name, keys.PATCH_ID)
     return table

@@ -14,8 +14,20 @@ from ..._checks import check_key, examples
 from ..columns import as_labels, label_text
 from ..frames import between, frames_of, placed, positions, shapes_in_units
 from ..objects import linked_elements
-from ..records import PARAMS, VERSION, Record, make_record, record_in, rows_digest, table_name, tables_of
-from ..sections import section_column
+from ..records import (
+    DERIVED_FROM,
+    KIND,
+    PARAMS,
+    VERSION,
+    OutOfDateError,
+    Record,
+    make_record,
+    record_in,
+    rows_digest,
+    table_name,
+    tables_of,
+)
+from ..sections import is_mosaic, section_column
 from ..spots import keys as topact
 from ..spots.finding import open_result, renames_since
 from ..spots.result import Result
@@ -25,9 +37,9 @@ from . import keys
 
 def renames_in(data: Any, name: str | None) -> dict[str, str]:
     """Return the labels' new names since a table of cells or patches was made from them, or refuse the table."""
-    for kind in (keys.CELLS, keys.PATCHES):
-        if record := record_in(tables_of(data)[name], kind, kind):
-            return renames_since(data, name, record, f"tl.{kind}")
+    for key in (keys.CELLS, keys.PATCHES):
+        if record := record_in(tables_of(data)[name], key, key, keys.STRUCTURES):
+            return renames_since(data, name, record, f"tl.{record[KIND]}")
     return {}
 
 
@@ -50,11 +62,29 @@ def types_in(data: Any, name: str | None, column: str) -> pd.Categorical:
     )
 
 
-def check_regions(sdata: Any, name: str) -> None:
-    """Refuse the shapes of cells or patches that are out of date."""
+def cells_stamp(xy: NDArray, types: pd.Categorical, of: Any) -> str:
+    """Return what structures record of their cells: all their places and, unless those were renamed, their types'."""
+    members = rows_digest(*xy[types.isin(list(of))].T) if set(of) <= set(types.categories) else ""
+    return f"{rows_digest(*xy.T)}:{members}"
+
+
+def stamp_holds(stamp: str, now: str) -> bool:
+    """Tell whether two of `cells_stamp` are of the same cells."""
+    return stamp.startswith(now) or now.startswith(stamp)
+
+
+def check_regions(sdata: Any, name: str, beside: str | None = None) -> None:
+    """Refuse the shapes of cells, patches or structures that are out of date. Their table may be named in `beside`."""
     for owner, table in sdata.tables.items():
-        if name in linked_elements(table):
+        if owner == beside or name in linked_elements(table):
             renames_in(sdata, owner)
+            record = record_in(table, keys.PATCHES, keys.STRUCTURES)
+            if record and (source := record[DERIVED_FROM].get("table")) in sdata.tables:
+                cells, params = sdata.tables[source], record[PARAMS]
+                xy, types = positions(cells, table_name(source)), types_in(sdata, source, params["cell_type_key"])
+                xy = placed(sdata, cells, xy)[0] if is_mosaic(sdata, cells) else xy
+                if not stamp_holds(record[DERIVED_FROM]["cells"][0], cells_stamp(xy, types, params["of"])):
+                    raise OutOfDateError(f"shapes[{name!r}]", "the cells have changed since", "tl.structures")
 
 
 class TypedCells(NamedTuple):
@@ -193,8 +223,15 @@ class Section:
         return xy if frames is None else moved(between(frames, self.frames_for(regions), table_name(cells.name)), xy)
 
     def regions_name(self, regions: str) -> str:
-        """Return the name of a shapes element."""
-        return self._existing(regions, "shapes", "tl.patches")
+        """Return the name of a shapes element. Structures stand in for patches, and a section may have none."""
+        try:
+            return self._existing(regions, "shapes", "tl.patches or tl.structures")
+        except KeyError:
+            name = self.name(keys.STRUCTURES if regions == keys.PATCHES else regions)
+            table = self.sdata.tables.get(self.beside(name, "table"))
+            if record_in(table, keys.PATCHES, keys.STRUCTURES) and (name in self.sdata.shapes or not table.n_obs):
+                return name
+            raise
 
     def frames_for(self, regions: str) -> Frames:
         """Return where the units of the measurements lie: those of the labels, or else of the shapes."""
@@ -202,5 +239,10 @@ class Section:
 
     def shapes(self, regions: str) -> Any:
         """Return a shapes element as polygons in the section's units."""
-        check_regions(self.sdata, name := self.regions_name(regions))
+        from geopandas import GeoDataFrame
+
+        name = self.regions_name(regions)
+        check_regions(self.sdata, name, self.beside(name, "table"))
+        if name not in self.sdata.shapes:
+            return GeoDataFrame({keys.KIND: pd.Categorical([], keys.KINDS)}, geometry=[])
         return shapes_in_units(self.sdata, name, self.frames_for(regions))

@@ -218,7 +218,7 @@ def landscape_loop(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """Draw a cloud with the loop behind its landscape's peak. Points that enter after the loop closes are grey.
+    """Draw a cloud with the loop behind its landscape's peak, and name what it encloses. Sparser points are grey.
 
     Parameters
     ----------
@@ -244,8 +244,10 @@ def landscape_loop(
     stored = load(data, key, table_key)
     xy, values = stored.cloud_points(stored.position(cloud))
     panel = axes(ax, (5, 5))
-    _draw_points(panel, xy, values <= max(loop.attrs["birth_codensity"], loop[keys.CODENSITY].max()), 1)
+    _draw_points(panel, xy, values <= max(loop.attrs["codensity"], loop[keys.CODENSITY].max()), 1)
     panel.fill(loop["x"], loop["y"], facecolor=(color, 0.12), edgecolor=color, linewidth=1.8, zorder=2)
     title = "{cloud}: a loop from radius {birth:.3g} to {death:.3g}".format(**loop.attrs)
+    if encloses := loop.attrs["encloses"]:
+        title += "\naround " + examples((f"{count:,} {name}" for name, count in encloses.items()), 3)
     panel.set(xlabel="x", ylabel="y", title=plain(title))
     return finish(panel, show=show, ax=ax)

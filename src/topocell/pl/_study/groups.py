@@ -189,18 +189,26 @@ def ring_profile(
         table = table[table[keys.KIND] == Grouping.of(table, keys.KIND, [kind], False, False).groups[0]]
     grouping = Grouping.of(table, groupby, groups, sample_key, False)
 
-    panel, colors = axes(ax), palette(len(grouping.groups))
-    for group, color in zip(grouping.groups, colors, strict=True):
+    panel = axes(ax)
+    curves = {}
+    for group in grouping.groups:
         rows = table[table[groupby] == group]
-        curves = pd.DataFrame(profiles[rows.index])
+        curves[group] = pd.DataFrame(profiles[rows.index])
         if grouping.sample_key is not None and rows[grouping.sample_key].nunique() > 1:
-            curves = sample_means(curves, rows[grouping.sample_key].to_numpy())
-        mean, error = curves.mean(), curves.sem()
-        panel.plot(radius, mean, color=color)
-        panel.fill_between(radius, mean - error, mean + error, color=color, alpha=0.25, linewidth=0)
+            curves[group] = sample_means(curves[group], rows[grouping.sample_key].to_numpy())
+    draw_curves(panel, radius, curves, groupby)
     panel.set(xlabel="distance from the centre", ylabel=plain(signal), xlim=(0, None))
-    side_legend(panel, grouping.groups, colors, groupby)
     return finish(panel, show=show, ax=ax)
+
+
+def draw_curves(panel: Axes, x: np.ndarray, curves: dict[Any, pd.DataFrame], title: str | None) -> None:
+    """Draw the mean of each group's rows, with a band of one standard error."""
+    colors = palette(len(curves))
+    for rows, color in zip(curves.values(), colors, strict=True):
+        mean, error = rows.mean(), rows.sem()
+        panel.plot(x, mean, color=color)
+        panel.fill_between(x, mean - error, mean + error, color=color, alpha=0.25, linewidth=0)
+    side_legend(panel, list(curves), colors, title)
 
 
 def _profiles(
@@ -210,7 +218,8 @@ def _profiles(
     found, signals = [], set()
     for name, slide in sections_of(cohort, design, key)[0].items():
         with naming(name):
-            table = measured(slide, regions)
+            if not (table := measured(slide, regions)).n_obs:
+                continue
             if not (record := record_in(table, ring_key, "ring_profile")):
                 raise KeyError(f"There is no ring check under {ring_key!r}. Run tl.ring_profile first.")
         found += [(record[keys.RADIUS], profile) for profile in np.asarray(table.obsm[keys.ring_profile(ring_key)])]

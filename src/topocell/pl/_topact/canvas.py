@@ -56,11 +56,11 @@ class Canvas:
         unit = str(self.result.grid.get(names.UNIT, ""))
         ax.set(xlabel=f"x ({unit})" if unit else "x", ylabel=f"y ({unit})" if unit else "y")
         if scalebar:
-            ax.add_artist(_scale_bar(microns_per_unit or self.result.grid.get(names.MICRONS_PER_UNIT), unit))
+            ax.add_artist(scale_bar(microns_per_unit or self.result.grid.get(names.MICRONS_PER_UNIT), unit))
         return drawn
 
 
-def _scale_bar(microns_per_unit: float | None, unit: str) -> ScaleBar:
+def scale_bar(microns_per_unit: float | None, unit: str) -> ScaleBar:
     style = {"location": "lower right", "box_alpha": 0.85, "font_properties": {"size": "small"}}
     if microns_per_unit:
         return ScaleBar(float(microns_per_unit), "um", **style)

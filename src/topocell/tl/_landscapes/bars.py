@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import shapely
 from scipy.spatial import KDTree
 
 from ..._checks import check_choice, check_positive
 from ..._data.landscapes import keys
-from ..._data.landscapes.gather import gather
-from ..._data.landscapes.stored import Data, load
+from ..._data.landscapes.gather import gather, types_within
+from ..._data.landscapes.stored import Data, holder, load
 from ..._parallel import progress
 from ..._topology import lines as line_bars
-from ..._topology.loop import shortest_loop
+from ..._topology.loop import tight_loop
 from ..._topology.presentation import presentation
 
 MAX_RIPS_EDGES = 5_000_000
@@ -89,10 +90,10 @@ def landscape_loop(
     key: str = keys.DEFAULT_KEY,
     table_key: str | None = None,
 ) -> pd.DataFrame:
-    """Return the loop of points behind a landscape's peak.
+    """Return the tight loop of points behind a landscape's peak, and what it encloses.
 
-    The height of the landscape is set by one bar of that diagonal. This is a shortest loop through the edge
-    that starts the bar, among the points and edges present by then. It stays open throughout the bar.
+    The height of the landscape is set by one bar of that diagonal, which belongs to one void. These are the innermost
+    points around that void, among those present at the peak, or earlier if they are then about as close to it.
 
     Parameters
     ----------
@@ -106,8 +107,19 @@ def landscape_loop(
     Returns
     -------
     The loop's points in order, with ``x`` and ``y`` in the units of ``obsm["spatial"]``, and ``codensity``.
-    ``attrs`` has the ``cloud``, the place ``at``, the landscape's ``height`` there, the bar's ``birth`` and
-    ``death``, and ``birth_codensity``, the codensity at which the loop closes.
+    ``attrs`` has
+
+    ``cloud``, ``at``, ``height``
+        The place that is explained, and the landscape there.
+    ``birth``, ``death``, ``birth_codensity``
+        The bar, and the codensity at which it starts.
+    ``radius``, ``codensity``
+        The longest edge and the sparsest point that the loop was allowed.
+    ``area``, ``centre``, ``n_inside``
+        Those of the loop, and the number of the cloud's points within it, which are strays.
+    ``encloses``
+        The number of the section's cells or spots of each type within it, the commonest first. Empty without types,
+        and for joined collections.
 
     Examples
     --------
@@ -133,7 +145,8 @@ def landscape_loop(
         where = "everywhere" if at is None else f"at {at}"
         raise ValueError(f"Landscape {k} of the cloud {name!r} is zero {where}, so there is no loop to show.")
     bar = np.argsort(-heights, kind="stable")[k - 1]
-    points = shortest_loop(module, lines, edges[bar])
+    points, joined = tight_loop(module, lines, edges[bar], births[bar], radius, deaths[bar])
+    outline = shapely.make_valid(shapely.Polygon(module.xy[points]), method="structure")
     loop = pd.DataFrame({"x": module.xy[points, 0], "y": module.xy[points, 1], keys.CODENSITY: module.values[points]})
     loop.attrs = {
         "cloud": name,
@@ -142,6 +155,12 @@ def landscape_loop(
         "birth": float(births[bar]),
         "death": float(deaths[bar]),
         "birth_codensity": float(value + (births[bar] - radius) * stored.grid.slope),
+        "radius": float(joined),
+        "codensity": float(value + (joined - radius) * stored.grid.slope),
+        "area": outline.area,
+        "centre": tuple(shapely.get_coordinates(outline.centroid)[0].tolist()),
+        "n_inside": int(shapely.contains_xy(outline, *stored.cloud_points(position)[0].T).sum()),
+        "encloses": types_within(data, holder(data, key, table_key)[0], stored, position, outline),
     }
     return loop
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from anndata import AnnData
 from scipy.spatial import cKDTree
 
 from ..._cells.regions import spots_of_types
+from ..._cells.scatter import scattering
 from ..._checks import check_choice, check_integer
 from ..._data.columns import label_text
 from ..._data.frames import rows_within
@@ -26,14 +27,17 @@ from ..._data.spots.keys import BINS, DEFAULT, LAYOUT, SPOTS, STORE
 from ..._data.spots.record import read_record
 from ..._log import logger
 from ..._parallel import progress, thread_map
+from ..._topology.axes import AXIS_LENGTH, feature_size, radius_axis, value_axis
+from ..._topology.grid import Grid
 from ..._topology.landscape import landscape
-from ..._topology.presentation import codensity, presentation
+from ..._topology.presentation import Presentation, codensity, presentation
 from ..._topology.statistics import ENOUGH, deviation_test, integration_weights
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 
 _FIRST_DRAWS = 99
 _LEVEL = 0.05
+_PILOTS = 19  # random clouds that choose neutral axes
 
 
 def landscape_null(
@@ -56,8 +60,9 @@ def landscape_null(
     :math:`\lambda_k`, as a z-score among the draws. For loops (``degree=1``) it is positive if the cloud has more or
     larger loops than chance, and negative if its points clump. The p-value is that of this score, on both sides.
 
-    The spots of one cell lie together whatever the cells do, so clouds of TopACT's spots get a null mean but no test.
-    Test the table of :func:`cells`.
+    The spots of one cell lie together whatever the cells do. So in a cloud of TopACT's spots each blob is moved as a
+    whole, after chains of cells are cut into pieces. Cells that touch in a clump move together, so only the table of
+    :func:`cells` shows such clumps.
 
     Parameters
     ----------
@@ -93,9 +98,10 @@ def landscape_null(
     each cloud's null mean, or the excess over it. Its ``clouds`` gains
 
     ``integral``, ``null_integral``, ``n_draws``
-        The integral of :math:`\lambda_k`, its mean over the draws, and their number.
+        The integral of :math:`\lambda_k`, its mean over the draws, and their number. The cloud whose loop set the end
+        of a default radius axis is integrated over axes that random clouds give, since its own would favour it.
     ``z_score``, ``p_value``, ``p_adjusted``
-        The statistic, its p-value, and the Benjamini-Hochberg correction over the clouds. NaN for spots.
+        The statistic, its p-value, and the Benjamini-Hochberg correction over the clouds.
 
     Examples
     --------
@@ -133,29 +139,32 @@ def landscape_null(
         else:
             pools = _rows_around(stored, data, table)
         draws = [partial(_choose, pool, n) for pool, n in zip(pools, stored.clouds[keys.N_POINTS], strict=True)]
-
-    weights = np.outer(*(integration_weights(axis, axis[0], axis[-1]) for axis in stored.grid))
-    integral, n_clouds, n_first = np.tensordot(observed, weights), len(draws), n_draws or _FIRST_DRAWS
-    means, integrals = np.zeros_like(stored.landscapes), [np.zeros(0)] * n_clouds
-    generators = np.random.default_rng(seed := seed_of(rng)).spawn(n_clouds)
     if of_spots := _are_spots(stored, table):
-        logger.warning(
-            "These clouds are of spots, which lie together in cells and so are never random: they get no z-score or "
-            "p-value. For those, run tl.cells and then tl.mph_landscape(table_key='cells')."
-        )
-    scores, p_values, settled = np.full(n_clouds, np.nan), np.full(n_clouds, np.nan), np.full(n_clouds, of_spots)
+        for cloud, outline in enumerate(stored.outlines):
+            region = shapely.from_wkt(outline) if outline else None
+            if region is None and source == "rows" and len(pools[cloud]) > 1:
+                region = shapely.linestrings(pools[cloud]).convex_hull
+            draws[cloud] = scattering(stored.cloud_points(cloud)[0], draws[cloud], region)
+
+    n_clouds, n_first = len(draws), n_draws or _FIRST_DRAWS
+    generators = np.random.default_rng(seed := seed_of(rng)).spawn(n_clouds)
+    chances = [_Chance(stored, cloud, draw, of_spots, k) for cloud, draw in enumerate(draws)]
+    for chance in chances:
+        chance.choose_grid(np.random.default_rng([seed, chance.cloud, 1]))
+    integral = np.array([chance.observed() for chance in chances])
+    means, integrals = np.zeros_like(stored.landscapes), [np.zeros(0)] * n_clouds
+    scores, p_values, settled = np.full(n_clouds, np.nan), np.full(n_clouds, np.nan), np.zeros(n_clouds, bool)
     done, wanted = 0, n_first
     while done < wanted:
         for cloud in progress(np.flatnonzero(~settled) if done else range(n_clouds), description="Null model"):
             for start in range(done, wanted, _FIRST_DRAWS):
                 batch = generators[cloud].spawn(min(_FIRST_DRAWS, wanted - start))
-                random = _random_landscapes(stored, cloud, draws[cloud], batch, n_jobs)
-                means[cloud] += random.sum(axis=0)
-                integrals[cloud] = np.r_[integrals[cloud], np.tensordot(random[:, k - 1], weights)]
-            if not of_spots:
-                scores[cloud], p_values[cloud], settled[cloud] = deviation_test(
-                    integral[cloud], integrals[cloud], n_first
+                random, own = zip(
+                    *thread_map(chances[cloud].random, batch, n_jobs=n_jobs, description="Draws"), strict=True
                 )
+                means[cloud] += np.sum(random, axis=0)
+                integrals[cloud] = np.r_[integrals[cloud], own]
+            scores[cloud], p_values[cloud], settled[cloud] = deviation_test(integral[cloud], integrals[cloud], n_first)
         done = wanted
         if n_draws is None and not settled.all():
             # With this many draws, all the clouds that are still open would pass the correction.
@@ -202,20 +211,62 @@ def _are_spots(stored: Collection, table: AnnData) -> bool:
     return False
 
 
-def _random_landscapes(
-    stored: Collection, cloud: int, draw: Draw, generators: list[np.random.Generator], n_jobs: int | None
-) -> np.ndarray:
-    params, grid, values = stored.params, stored.grid, stored.cloud_points(cloud)[1]
-    landscapes = np.zeros((len(generators), *stored.landscapes.shape[1:]))
+@dataclass
+class _Chance:
+    """The random clouds that one cloud is compared with."""
 
-    def fill(index: int) -> None:
-        xy = draw(generators[index])
-        drawn_values = values if params.get("function") else codensity(xy, params["n_neighbors"])
-        module = presentation(xy, drawn_values, min(stored.max_edge, grid.longest_edge), params["degree"])
-        landscape(module, grid, params["degree"], landscapes[index])
+    stored: Collection
+    cloud: int
+    draw: Draw
+    of_spots: bool
+    k: int
+    neutral: Grid | None = None
 
-    thread_map(fill, range(len(generators)), n_jobs=n_jobs, description="Draws")
-    return landscapes
+    def choose_grid(self, rng: np.random.Generator) -> None:
+        """Test on axes that random clouds give, if the stored ones were fitted to this cloud's loop and so favour it."""
+        stored, grid = self.stored, self.stored.grid
+
+        def radii(modules: list[Presentation], last: float) -> np.ndarray:
+            return radius_axis(
+                [feature_size(m, stored.params["degree"], last, stored.max_edge) for m in modules], modules
+            )
+
+        if len(grid.radii) == AXIS_LENGTH and np.allclose(radii([self._own()], grid.values[-1]), grid.radii, atol=0):
+            pilots = [self._drawn(rng, np.inf) for _ in range(_PILOTS)]
+            values = np.concatenate([module.values for module in pilots])
+            values = grid.values if stored.params.get("function") else value_axis(values, is_codensity=True)
+            self.neutral = Grid(values, radii(pilots, values[-1]))
+
+    def observed(self) -> float:
+        """Return the cloud's own integral."""
+        if self.neutral is None:
+            return self._integral(self.stored.landscapes[self.cloud], self.stored.grid)
+        return self._integral(self._landscapes(self._own(), self.neutral), self.neutral)
+
+    def random(self, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        """Return a random cloud's landscapes on the stored grid, and its integral."""
+        grid = self.neutral or self.stored.grid
+        found = self._landscapes(
+            module := self._drawn(rng, max(grid.longest_edge, self.stored.grid.longest_edge)), self.stored.grid
+        )
+        return found, self._integral(self._landscapes(module, grid) if self.neutral else found, grid)
+
+    def _own(self) -> Presentation:
+        return presentation(*self.stored.cloud_points(self.cloud), self.stored.max_edge, self.stored.params["degree"])
+
+    def _drawn(self, rng: np.random.Generator, longest: float) -> Presentation:
+        params, xy = self.stored.params, self.draw(rng)
+        kept = params.get("function") or self.of_spots
+        values = self.stored.cloud_points(self.cloud)[1] if kept else codensity(xy, params["n_neighbors"])
+        return presentation(xy, values, min(self.stored.max_edge, longest), params["degree"])
+
+    def _landscapes(self, module: Presentation, grid: Grid) -> np.ndarray:
+        landscape(module, grid, self.stored.params["degree"], out := np.zeros(self.stored.landscapes.shape[1:]))
+        return out
+
+    def _integral(self, landscapes: np.ndarray, grid: Grid) -> float:
+        across, along = (integration_weights(axis, axis[0], axis[-1]) for axis in grid)
+        return float(across @ landscapes[self.k - 1] @ along)
 
 
 def _choose(pool: np.ndarray, n_points: int, rng: np.random.Generator) -> np.ndarray:

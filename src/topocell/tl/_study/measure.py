@@ -86,6 +86,8 @@ def patch_counts(
     slide = Section(sdata, key, section)
     cells = slide.cells(cells_key, cell_type_key)
     name, earlier, polygons = editable_patch_table(slide, regions)
+    if not len(polygons):
+        return install(sdata, copy=copy)
     types = cells.types
     found = rows_within(slide.centroids(cells, regions), np.flatnonzero(types.codes >= 0), polygons)
     counts = np.array([np.bincount(types.codes[rows], minlength=len(types.categories)) for rows in found])

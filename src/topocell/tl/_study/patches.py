@@ -40,7 +40,8 @@ def patches(
     """Find structures as dense blobs of a type, and cut a square around each and others in the background.
 
     The type's mask is smoothed with a Gaussian whose σ is an eighth of `size`, and each distinct peak that is high
-    enough is a structure. Background patches lie wholly in the tissue and overlap no other patch.
+    enough is a structure. Background patches lie wholly in the tissue, and overlap no other patch and no place where
+    the type is dense. For structures that are not round or not of one size, use :func:`structures`.
 
     Parameters
     ----------
@@ -124,14 +125,14 @@ def patches(
     blank = np.full(len(background), np.nan)
     kinds = np.repeat([0, 1], [len(structures), len(background)])
     columns = {
-        keys.KIND: pd.Categorical.from_codes(kinds, [keys.STRUCTURE, keys.BACKGROUND]),
+        keys.KIND: pd.Categorical.from_codes(kinds, keys.KINDS),
         "structure_area": np.r_[found.areas * spot**2, blank],
         "peak_density": np.r_[found.densities, blank],
     }
     frame = GeoDataFrame(columns, geometry=shapely.polygons(np.stack(corners, axis=-1)))
     params = {"around": around, "size": size, "min_density": min_density, "n_background": n_background}
     record = slide.record(keys.PATCHES, params | {"rng": seed}, min_density=found.min_density)
-    return store_patches(slide, name, frame, record, copy=copy)
+    return store_patches(slide, name, frame, record, result.frames, copy=copy)
 
 
 def _report(around: str, n_structures: int, n_background: int, wanted: int, needed: float) -> None:

@@ -111,6 +111,8 @@ def ring_profile(
         raise ValueError(f"key_added={key_added!r} cannot name a ring check. Choose another plain name.")
     slide = Section(sdata, key, section)
     name, table, polygons = editable_patch_table(slide, regions)
+    if not len(polygons):
+        return install(sdata, copy=copy)
     cell_types = None if cell_type is None else names_of(cell_type)
     if cell_types is None:
         image = image_with(sdata, image, channel)

@@ -81,6 +81,7 @@ def test_the_loop_hugs_its_void_and_says_what_lies_there(seed):
     adata = AnnData(obs=obs.rename(index=str), obsm={"spatial": np.r_[xy, xy]})
     tc.tl.mph_landscape(adata, cell_type="T", codensities=np.linspace(0, 200, 50))
     loops = [tc.tl.landscape_loop(adata, cloud="a", k=k, at=(150, 30)).attrs for k in (1, 2)]
+    loops.sort(key=lambda loop: -loop["death"])
     for loop, name, centre, radius in zip(loops, ["islet", "duct"], [90, 190], [50, 35], strict=True):
         assert loop["area"] == pytest.approx(np.pi * radius**2, rel=0.35)
         assert loop["centre"] == pytest.approx((centre, centre), abs=8)

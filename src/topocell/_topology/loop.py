@@ -34,17 +34,14 @@ def tight_loop(
 
 
 def _void(module: Presentation, lines: Lines, loop: np.ndarray, death: float) -> np.ndarray | None:
-    """Return the emptiest place within a bar's first loop and, since that may hold other voids, within its filling."""
+    """Return the emptiest place within the cycles that end a bar or, if it never ends, within its first loop."""
     xy = module.xy[lines.point_values < death]
     corners = shapely.get_coordinates(shapely.delaunay_triangles(shapely.multipoints(xy))).reshape(-1, 4, 2)[:, :3]
-    places = corners.mean(axis=1)
-    places = places[_within(places, module.xy[np.c_[loop, np.roll(loop, 1)]])]
     cycles, times = entry_order(lines.graded_cycles, 0.0, np.inf)
-    filled = np.zeros(len(places), bool)
-    for cycle in cycles[times == death]:
-        edges = module.cycle_edges[module.cycle_starts[cycle] : module.cycle_starts[cycle + 1]]
-        filled |= _within(places, module.xy[module.edges[edges]])
-    places = places[filled] if filled.any() else places
+    starts, places = module.cycle_starts, corners.mean(axis=1)
+    fillings = [module.edges[module.cycle_edges[starts[c] : starts[c + 1]]] for c in cycles[times == death]]
+    within = [_within(places, module.xy[edges]) for edges in fillings or [np.c_[loop, np.roll(loop, 1)]]]
+    places = places[np.any(within, axis=0)]
     return places[cKDTree(xy).query(places)[0].argmax()] if len(places) else None
 
 

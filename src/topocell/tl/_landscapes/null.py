@@ -223,7 +223,7 @@ class _Chance:
     neutral: Grid | None = None
 
     def choose_grid(self, rng: np.random.Generator) -> None:
-        """Test on axes that random clouds give, if the stored ones were fitted to this cloud's loop and so favour it."""
+        """Test on axes that random clouds give, if this cloud's loop set the stored ones, which favour it."""
         stored, grid = self.stored, self.stored.grid
 
         def radii(modules: list[Presentation], last: float) -> np.ndarray:

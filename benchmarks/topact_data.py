@@ -161,6 +161,12 @@ def iss_classes():
     return iss_hippocampus()._replace(reference=profiles, renaming=renaming)
 
 
+def iss_coronal():
+    """A whole section of that brain, which has no labels. The 71 classes cover only its hippocampus."""
+    molecules = pd.read_parquet(data_path("iss-coronal/molecules.parquet"))
+    return RealSet(as_slide(molecules), iss_classes().reference, None, {})
+
+
 def as_slide(molecules):
     molecules = molecules.reset_index(drop=True).astype({"x": float, "y": float, "gene": "category"})
     return SpatialData(points={"transcripts": PointsModel.parse(molecules, feature_key="gene")})

@@ -17,7 +17,7 @@ def test_doubling_windows_equals_drawing_every_molecule(seed, depth):
     profiles = random.lognormal(0, 1, 30) * random.lognormal(0, min(1, depth**-0.5), (4, 30))
     profiles /= profiles.sum(axis=1, keepdims=True)
     weights = np.log(profiles).T
-    calls = simulate_calls(profiles[0], weights, np.zeros((4000, 4)), depth, 3, random)
+    calls = simulate_calls(profiles[0], weights, profiles[0] @ weights, np.zeros((4000, 4)), depth, 3, random)
     expected = [drawn_calls(profiles[0], weights, depth * factor, 4000, random) for factor in (1, 2, 4)]
     np.testing.assert_allclose(calls / 4000, expected, atol=0.045)
 
@@ -99,3 +99,11 @@ def test_tiny_and_unlabelled_types_work_and_the_seed_decides(profiles):
 def test_bad_input_is_named(profiles, options, error, message):
     with pytest.raises(error, match=message):
         tc.tl.check_reference(profiles, **options)
+
+
+def test_twins_are_found_among_many_types():
+    random = np.random.default_rng(0)
+    profiles = pd.DataFrame(random.lognormal(0, 1, (100, 70))).rename(index="Gene{}".format, columns="T{}".format)
+    profiles["T69"] = profiles["T3"] * random.lognormal(0, 0.01, 100)
+    check = tc.tl.check_reference(tc.datasets.synthetic_reference(profiles, n_cells=2100), depth=200)
+    assert [sorted(group) for group in check.groups] == [["T3", "T69"]] and check.per_type["distinct"].sum() == 68

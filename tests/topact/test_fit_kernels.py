@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from topocell._spots.batches import sort_batch
+from topocell._spots.beliefs import arrays_of, gene_pairs
 from topocell._spots.cores import Core, Region
 from topocell._spots.gain import best_weights
 from topocell._spots.grid import Box
@@ -27,8 +28,30 @@ def random_sample(seed, n_genes):
 
 
 def random_mixture(seed, sample):
-    ratios = np.random.default_rng(seed).lognormal(0, 0.3, (len(sample.genes), 3)).astype(np.float32)
-    return Mixture(ratios / (sample.frequencies @ ratios), np.array([0.5, 0.3, 0.2]), sample.frequencies, 0.2, 10)
+    """With fewer components than the lanes of a vector, as many, or more."""
+    random = np.random.default_rng(seed)
+    shares = random.dirichlet(np.full(random.choice([1, 3, 16, 35]), 3))
+    ratios = random.lognormal(0, 0.3, (len(sample.genes), len(shares))).astype(np.float32)
+    return Mixture(ratios / (sample.frequencies @ ratios), shares, sample.frequencies, 0.2, 10)
+
+
+@given(seeds, st.sampled_from([5, 60]), st.integers(0, 5))
+def test_beliefs_are_the_softmax_of_a_window_s_evidence(seed, n_genes, side):
+    sample = random_sample(seed, n_genes)
+    blocks, model = sample.blocks(side), random_mixture(seed, sample)
+    evidence, prior = model.evidence(blocks), np.log(model.shares)
+    first = model.beliefs(blocks, 1.5)
+    np.testing.assert_allclose(first, softmax(blocks.around @ evidence + 1.5 * prior, axis=1), atol=1e-4)
+    evidence += first * (blocks.counts @ -model.weights + 0.5)
+    second = model.beliefs(blocks, 1, (first, -model.weights, 0.5))
+    np.testing.assert_allclose(second, softmax(blocks.around @ evidence + prior, axis=1), atol=1e-4)
+
+
+@given(seeds, st.sampled_from([5, 16, 39, 60]))
+def test_pairs_of_genes_are_a_product_of_matrices(seed, n_genes):
+    blocks = random_sample(seed, n_genes).blocks(3)
+    found = gene_pairs(arrays_of(blocks.counts), arrays_of(blocks.around), n_genes)
+    np.testing.assert_allclose(found, (blocks.counts.T @ blocks.around @ blocks.counts).toarray(), rtol=1e-5)
 
 
 @given(seeds, st.sampled_from([5, 60]), st.integers(0, 5))

@@ -99,7 +99,7 @@ def test_the_svm_equals_predict_proba_on_summed_windows(seed, kind, windows, n_t
 def random_scorer(seed, steps, no_type=0):
     """Four components, of which two share the first name and the last has none."""
     random = np.random.default_rng(seed)
-    weights = np.column_stack([random.normal(0, 0.5, (GENES, 4)), np.tile([1, 1, 0], (GENES, 1))]).astype(np.float32)
+    weights = np.column_stack([random.normal(0, 0.5, (GENES, 4)), np.ones(GENES)]).astype(np.float32)
     names = np.array([[1, 0, 0], [0.7, 0.3, 0], [0, 0, 1], [0, 0, 0]], np.float32)
     shares, densities = random.dirichlet([3] * 4).astype(np.float32), random.uniform(0.1, 1, 4).astype(np.float32)
     cascade = Cascade(steps, 2, np.log(shares), densities, no_type)
@@ -183,6 +183,9 @@ def test_the_refined_rule_falls_back_to_the_narrowest_broader_type(seed, thresho
 
     labels = Rule(radii, threshold, members, refined=True, n_lacking=1).apply(confidence)
     np.testing.assert_array_equal(labels.unknown, labels.label == 3)
+    rule, named = Rule(radii, threshold, members, refined=True), np.array([0, 2, 3])
+    of_some = rule.apply(confidence[..., named], named)
+    np.testing.assert_equal(tuple(of_some), tuple(rule.apply(confidence * np.float16([1, 0, 1, 1]))))
     for spot, matrix in enumerate(confidence.astype(float)):
         if (expected := decide(matrix)) is None:
             assert labels.label[spot] == 6 and np.isnan(labels.radius[spot])
@@ -203,26 +206,34 @@ def test_blur_is_a_separable_convolution(seed, radius, spare):
     np.testing.assert_allclose(blur(values, hann(radius), expected.shape[::2]), expected, rtol=1e-5)
 
 
-@given(seeds, st.sampled_from(["sparse", "dense", "fractional"]), st.sampled_from([0, 0.3]))
-def test_the_cascade_equals_its_equation(seed, kind, no_type):
+@given(seeds, st.sampled_from(["sparse", "dense", "fractional"]), st.sampled_from([0, 0.3]), st.integers(1, 2))
+def test_the_cascade_equals_its_equation(seed, kind, no_type, grain):
     random, (dense, wanted) = np.random.default_rng(seed), random_counts(seed, kind)
+    dense = np.pad(dense, [(0, len(dense) % grain), (0, dense.shape[1] % grain), (0, 0)])
+    wanted = np.ascontiguousarray(wanted[::grain, ::grain])
     steps = tuple(Step(r, *random.uniform(0, [0.3, 0.2, 3 * (i > 0), 1])) for i, r in enumerate([3, 1, 1]))
     scorer = random_scorer(seed, steps, no_type)
-    cascade, pad = scorer.cascade, scorer.cascade.reach
-    padded = np.pad(discounted(dense), [(pad, pad), (pad, pad), (0, 0)])
-    tissue, solid = random.random((2, *padded.shape[:2], 1)) < 0.9
-    molecules, context, rows = padded.sum(axis=2, keepdims=True), 0, {}
+    scorer = scorer._replace(cascade=(cascade := scorer.cascade._replace(grain=grain)))
+    padded = np.pad(discounted(dense), [(cascade.reach,) * 2] * 2 + [(0, 0)])
+    tissue, solid = random.random((2, *padded.shape[:2], 1)) < 0.7
+    molecules, context, rows, pad = padded.sum(axis=2, keepdims=True), 0, {}, cascade.reach // grain
     depth = solid * (molecules * np.log(cascade.densities) - cascade.densities)
+
+    def pixels(values):
+        return values.reshape(len(values) // grain, grain, -1, grain, values.shape[2]).sum(axis=(1, 3))
+
+    inside, around = pixels(tissue) > 0, hann(2, grain)
     for step in steps:
-        own = slow_blur(step.genes * padded @ scorer.weights[:, :4] + step.depth * depth, hann(step.radius))
+        window = hann(step.radius, grain)
+        own = slow_blur(pixels(step.genes * padded @ scorer.weights[:, :4] + step.depth * depth), window)
         prior = (step.share - CONSTANTS.rarity * step.context**2) * cascade.log_shares.astype(float)
         if no_type:
             prior[-1] = logsumexp(prior[:-1]) + np.log(no_type / (1 - no_type))
-        rest, filled = step.context * context + prior, slow_blur(molecules, hann(step.radius)) > 1e-9
-        rows[step.radius] = (softmax(own + rest, axis=2) * tissue * filled)[pad:-pad, pad:-pad][wanted]
-        context = slow_blur(softmax(CONSTANTS.boldness * own + rest, axis=2) * tissue, hann(2) / 3)
+        rest, filled = step.context * context + prior, slow_blur(pixels(molecules), window) > 1e-9
+        rows[step.radius] = (softmax(own + rest, axis=2) * inside * filled)[pad:-pad, pad:-pad][wanted]
+        context = slow_blur(softmax(CONSTANTS.boldness * own + rest, axis=2) * inside, around / (2 * around.sum() - 1))
 
-    found = scorer.refined(padded_counts(dense, pad), tissue[..., 0], solid[..., 0], wanted, (1, 2, 3))
+    found = scorer.refined(padded_counts(dense, cascade.reach), tissue[..., 0], solid[..., 0], wanted, (1, 2, 3))
     expected = np.stack([rows[1], 0 * rows[1], rows[3]], axis=1) @ scorer.names
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
@@ -236,7 +247,10 @@ def test_rows_are_copied_and_transposed_as_by_indexing(seed):
     expected[wanted.ravel()] = values
     copy_rows(values, np.arange(len(values)), found, np.flatnonzero(wanted))
     np.testing.assert_array_equal(found, expected)
-    np.testing.assert_array_equal(rows_to_planes(values, wanted), expected.reshape(5, 7, 6).transpose(2, 0, 1))
+    np.testing.assert_array_equal(
+        rows_to_planes(values[::-1].copy(), np.arange(len(values))[::-1].copy(), wanted),
+        expected.reshape(5, 7, 6).transpose(2, 0, 1),
+    )
 
 
 @given(seeds, st.integers(0, 20), st.integers(5, 90))

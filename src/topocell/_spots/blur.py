@@ -6,23 +6,28 @@ from numpy.typing import NDArray
 from .._jit import kernel
 
 
-def hann(radius: int) -> NDArray[np.float32]:
-    """Return the weights at 0, 1, ... `radius` spots of a window that falls from one towards zero."""
-    return (np.cos(np.pi / 2 * np.arange(radius + 1) / (radius + 1)) ** 2).astype(np.float32)
+def hann(radius: int, grain: int = 1) -> NDArray[np.float32]:
+    """Return the weights at 0, `grain`, ... up to `radius` spots of a window that falls from one towards zero."""
+    return (np.cos(np.pi / 2 * np.arange(0, radius + 1, grain) / (radius + (grain + 1) / 2)) ** 2).astype(np.float32)
+
+
+def blur(values: NDArray, weights: NDArray, shape: tuple[int, int]) -> NDArray:
+    """Convolve (row, class, column) along rows and columns, for the middle spots. Their windows must lie inside."""
+    # NumPy asks for huge pages, which are several times cheaper to fill than numba's.
+    out = np.empty((shape[0], values.shape[1], shape[1]), np.float32)
+    _blur(values, weights, out)
+    return out
 
 
 @kernel
-def blur(values: NDArray, weights: NDArray, shape: tuple[int, int]) -> NDArray:
-    """Convolve (row, class, column) along rows and columns, for the middle spots. Their windows must lie inside."""
-    pad, n_classes, width = (len(values) - shape[0]) // 2, values.shape[1], values.shape[2]
-    out = np.empty((shape[0], n_classes, shape[1]), np.float32)
+def _blur(values: NDArray, weights: NDArray, out: NDArray) -> None:
+    pad, n_classes, width = (len(values) - len(out)) // 2, values.shape[1], values.shape[2]
     flat, r = values.reshape(-1), len(weights) - 1
-    line = np.empty(shape[1] + 2 * r, np.float32)
+    line = np.empty(out.shape[2] + 2 * r, np.float32)
     for c in range(n_classes):
         for y in range(len(out)):
             _convolve(flat, ((y + pad) * n_classes + c) * width + pad - r, n_classes * width, weights, line)
             _convolve(line, r, 1, weights, out[y, c])
-    return out
 
 
 @kernel

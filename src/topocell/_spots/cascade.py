@@ -1,6 +1,8 @@
 """From the widest window to the narrowest: each step weighs a window's molecules against the beliefs around it.
 
 Every step looks a fixed distance around a spot, so a tile padded by `Cascade.reach` gives the whole slide's result.
+Beliefs cannot change much within a window, so they are computed once for each square of `grain` × `grain` spots. Here
+a raster's pixels are those squares.
 """
 
 from collections.abc import Callable, Iterator
@@ -42,19 +44,25 @@ class Cascade(NamedTuple):
     """Molecules per spot."""
     no_type: float = 0
     """If above zero, the last component is the slide's average, and this is its prior at every step."""
+    grain: int = 1
+
+    @property
+    def coarsest_grain(self) -> int:
+        """The largest grain at which every window is still five pixels wide."""
+        return max(1, min(self.steps[-1].radius // 2, self.context_radius))
 
     @property
     def reach(self) -> int:
-        """How far from a spot the molecules can change its beliefs."""
-        return max(self._margin(i) + step.radius for i, step in enumerate(self.steps))
+        """How far from a pixel, in spots, the molecules can change its beliefs."""
+        return self.grain * max(self._margin(i) + step.radius // self.grain for i, step in enumerate(self.steps))
 
     @property
     def margin(self) -> int:
-        """How far around its result `run` needs windows."""
+        """How far around its result, in pixels, `run` needs windows."""
         return self._margin(0)
 
     def _margin(self, step: int) -> int:
-        return (len(self.steps) - 1 - step) * self.context_radius
+        return (len(self.steps) - 1 - step) * (self.context_radius // self.grain)
 
     def run(self, sums_of: Callable[[int, int], Raster], tissue: NDArray[np.bool_]) -> Iterator[tuple[int, Raster]]:
         """Yield each radius with the components' probabilities after its last step.
@@ -89,29 +97,38 @@ class Cascade(NamedTuple):
         if self.no_type:
             prior[-1] = np.logaddexp.reduce(prior[:-1]) + np.log(self.no_type / (1 - self.no_type))
         per_component = [boldness * step.depth * np.log(self.densities), -boldness * step.depth * self.densities, prior]
-        return _beliefs(
+        beliefs = np.empty((len(scale), len(prior), scale.shape[1]), np.float32)
+        _beliefs(
             sums,
             sums if context is None else context,
             np.ascontiguousarray(scale),
             np.array(per_component, np.float32),
             np.float32(boldness * step.genes),
             np.float32(0 if context is None else step.context),
+            beliefs,
         )
+        return beliefs
 
     def context(self, beliefs: Raster) -> Raster:
         """Return the mean of the beliefs around each spot that is far enough from the edge."""
-        weights = hann(self.context_radius)
-        shape = len(beliefs) - 2 * self.context_radius, beliefs.shape[2] - 2 * self.context_radius
+        weights = hann(self.context_radius, self.grain)
+        shape = len(beliefs) - 2 * (len(weights) - 1), beliefs.shape[2] - 2 * (len(weights) - 1)
         return blur(beliefs, weights / (2 * weights.sum() - weights[0]), shape)
 
 
 @kernel
 def _beliefs(
-    sums: NDArray, context: NDArray, scale: NDArray, per_component: NDArray, per_nat: np.float32, per_belief: np.float32
-) -> NDArray:
+    sums: NDArray,
+    context: NDArray,
+    scale: NDArray,
+    per_component: NDArray,
+    per_nat: np.float32,
+    per_belief: np.float32,
+    beliefs: NDArray,
+) -> None:
     (height, width), n = scale.shape, per_component.shape[1]
     s, c = (len(sums) - height) // 2, (len(context) - height) // 2
-    beliefs, scratch = np.empty((height, n, width), np.float32), np.empty((2, width), np.float32)
+    scratch = np.empty((2, width), np.float32)
     for y in range(height):
         molecules, spots = sums[y + s, SOLID_MOLECULES, s:], sums[y + s, SOLID_SPOTS, s:]
         for k in range(n):
@@ -126,4 +143,3 @@ def _beliefs(
                     + base
                 )
         softmax_columns(beliefs[y], scale[y], scratch)
-    return beliefs

@@ -80,7 +80,7 @@ def with_missing_types(sample: Sample, types: Types, guess: int, given: Componen
     if not given.support.fits or given.support.ambient > 0.5:
         return given
     blocks, search = sample.blocks(_whole(given.side)), Search().given(given.support.gain / 2)
-    start = Found.on(blocks, given.model)
+    start = Found.on(blocks, given.model.only(given.model.largest(search.most)))
     found = grow(blocks, start, search, CONSTANTS.least_lead, misfits(blocks, *start) if search.faint else None)
     kin = through_relatives(found, kin_by_profile(blocks, found, Prior.of(types, sample.genes, sample.frequencies)))
     if kin.any(axis=1).all() or not kin.any():

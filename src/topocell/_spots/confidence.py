@@ -11,7 +11,7 @@ from .blur import blur, hann
 from .cascade import MOLECULES, SOLID_MOLECULES, SOLID_SPOTS, Cascade, Raster, Step
 from .cores import Core
 from .fit import Fit
-from .grid import centre
+from .grid import centre, coarsened
 from .slide import SpotCounts
 from .softmax import to_half_bits
 from .windows import Windows, window_sums
@@ -34,22 +34,31 @@ class Scorer(NamedTuple):
     """The part of a fit that a tile needs."""
 
     weights: NDArray[np.float32]
-    """The slide's genes × components, and then the three channels of depth."""
+    """The slide's genes × components, and last 1 for each gene that the model knows."""
     names: NDArray[np.float32]
     cascade: Cascade
     core: Core
 
     @classmethod
-    def of(cls, fit: Fit, core: Core, n_genes: int) -> "Scorer":
+    def of(cls, fit: Fit, core: Core, n_genes: int, grain: int) -> "Scorer":
         """Lay a fit out on all of a slide's genes."""
-        weights = np.zeros((n_genes, len(fit.names) + 3), np.float32)
-        weights[fit.genes] = np.column_stack([fit.model.weights, np.tile([1, 1, 0], (len(fit.genes), 1))])
+        weights = np.zeros((n_genes, len(fit.names) + 1), np.float32)
+        weights[fit.genes] = np.column_stack([fit.model.weights, np.ones(len(fit.genes))])
         # Names too unlikely to show in half precision would only cost time.
         return cls(
             weights,
             np.where(fit.names > 1e-4, fit.names, 0).astype(np.float32),
-            fit.cascade,
+            fit.cascade._replace(grain=grain),
             core._replace(squares=core.squares[:0]),
+        )
+
+    def only(self, kept: NDArray[np.bool_]) -> "Scorer":
+        """Drop some components, but never the slide's average."""
+        cascade, kept = self.cascade, np.append(kept[:-1], kept[-1] or bool(self.cascade.no_type))
+        return self._replace(
+            weights=np.ascontiguousarray(self.weights[:, np.append(kept, True)]),
+            names=self.names[kept],
+            cascade=cascade._replace(log_shares=cascade.log_shares[kept], densities=cascade.densities[kept]),
         )
 
     def refined(
@@ -60,21 +69,19 @@ class Scorer(NamedTuple):
         wanted: NDArray[np.bool_],
         radii: tuple[int, ...],
     ) -> NDArray[np.float16]:
-        """Return the wanted spots' matrices. The rest extends by at least the cascade's reach."""
-        projected = self._project(counts)
-        inner = centre(projected, solid.shape)
-        inner[:, SOLID_MOLECULES] *= solid
-        inner[:, SOLID_SPOTS] = solid
+        """Return the matrices of the cascade's wanted pixels. The rest is of spots, and extends by its reach."""
+        grain = self.cascade.grain
+        projected = self.project(counts, solid, grain)
 
         def sums_of(radius: int, margin: int) -> Raster:
-            return blur(projected, hann(radius), _around(wanted, margin))
+            return blur(projected, hann(radius, grain), _around(wanted, margin))
 
-        rows = self.cascade.run(sums_of, centre(tissue, _around(wanted, self.cascade.margin)))
+        rows = self.cascade.run(sums_of, centre(coarsened(tissue, grain), _around(wanted, self.cascade.margin)))
         return _matrices(rows, self.names, wanted, radii)
 
     def confidence(self, counts: SpotCounts, wanted: NDArray[np.bool_], windows: Windows) -> NDArray[np.float16]:
         """Classify plain windows, each on its own. `counts` extends by at least their reach."""
-        sums = window_sums(centre(self._project(counts), _around(wanted, windows.reach)), windows)
+        sums = window_sums(self.project(counts, np.zeros(_around(wanted, windows.reach), bool), 1), windows)
         step = self.cascade.steps[0]._replace(genes=_PLAIN_BOLDNESS * self.cascade.steps[0].genes, depth=0)
         rows = (
             (radius, self.cascade.beliefs(step, own, None, (own[:, MOLECULES] > 0).astype(np.float32)))
@@ -85,10 +92,10 @@ class Scorer(NamedTuple):
         names *= self.names.sum(axis=1, keepdims=True) / np.maximum(names.sum(axis=1, keepdims=True), 1e-30)
         return _matrices(rows, names, wanted, windows.radii)
 
-    def _project(self, counts: SpotCounts) -> Raster:
-        return _project(
-            counts.starts, counts.genes, self.core.discounted(counts.counts), self.weights, *counts.box.shape
-        )
+    def project(self, counts: SpotCounts, solid: NDArray[np.bool_], grain: int) -> Raster:
+        """Sum the weights of the molecules in each pixel, for the middle spots that `solid` covers."""
+        discounted = self.core.discounted(counts.counts)
+        return _project(counts.starts, counts.genes, discounted, counts.box.shape[1], self.weights, solid, grain)
 
 
 class Local(NamedTuple):
@@ -153,15 +160,21 @@ def _matrices(
 
 
 @kernel
-def _project(starts: NDArray, genes: NDArray, counts: NDArray, weights: NDArray, height: int, width: int) -> NDArray:
-    projected = np.zeros((height, weights.shape[1], width), np.float32)
-    for y in range(height):
-        row = projected[y]
-        for x in range(width):
-            for i in range(np.uint32(starts[y * width + x]), np.uint32(starts[y * width + x + 1])):
-                gene, count = np.uint32(genes[i]), counts[i]
-                for channel in range(weights.shape[1]):
-                    row[channel, x] += count * weights[gene, channel]
+def _project(
+    starts: NDArray, genes: NDArray, counts: NDArray, width: int, weights: NDArray, solid: NDArray, grain: int
+) -> NDArray:
+    pad, n = (width - solid.shape[1]) // 2, weights.shape[1]
+    projected = np.zeros((len(solid) // grain, n + 2, solid.shape[1] // grain), np.float32)
+    for y in range(len(solid)):
+        row, own = projected[y // grain], starts[(y + pad) * width + pad :]
+        for pixel in range(row.shape[1]):
+            for x in range(pixel * grain, (pixel + 1) * grain):
+                row[SOLID_SPOTS, pixel] += solid[y, x]
+                for i in range(np.uint32(own[x]), np.uint32(own[x + 1])):
+                    gene, count = np.uint32(genes[i]), counts[i]
+                    for channel in range(n):
+                        row[channel, pixel] += count * weights[gene, channel]
+                    row[SOLID_MOLECULES, pixel] += count * weights[gene, n - 1] * solid[y, x]
     return projected
 
 

@@ -48,6 +48,8 @@ class Constants(NamedTuple):
     """How much of another type's marker a type is taken to have, beside one of its own."""
     most_types: int = 30
     """The most types that are learnt from a slide, unless their number is given."""
+    many: int = 36
+    """The most components that a search holds. Of more, those that no window calls for are left out."""
     naming: float = 20.0
     """The fewest molecules' worth of evidence on which a component is named."""
     tie: float = 0.8

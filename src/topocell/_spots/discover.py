@@ -11,7 +11,7 @@ from .constants import CONSTANTS
 from .gain import with_ambient
 from .mixture import Mixture, best_gains, plain_tally
 from .modules import shrunk_ratios
-from .profiles import Floats, normalised, softmax_rows
+from .profiles import Floats, normalised
 from .sample import Blocks
 from .splits import splits
 
@@ -26,7 +26,7 @@ class Search(NamedTuple):
     """How many components to keep, and how hard they are to see."""
 
     fewest: int = 1
-    most: int = CONSTANTS.most_types + 6
+    most: int = CONSTANTS.many
     faintness: float = 2
     """From 1, where a molecule says much of its type, to 4. Neighbours then count for more, and EM runs longer."""
 
@@ -66,10 +66,7 @@ def settle(blocks: Blocks, frequencies: Floats, beliefs: Floats, search: Search,
         model = Mixture(ratios, shares, frequencies, CONSTANTS.ambient, blocks.window_depth)
         # A molecule must not vouch for the component whose profile it went into, or noise would make types.
         own = model.trust[:, None] * np.log(with_ambient(ratios, model.ambient) / with_ambient(without, model.ambient))
-        odds = blocks.counts @ (-_LEFT_OUT * own) + np.float32(search.faintness / 4)
-        odds *= beliefs
-        odds += model.evidence(blocks)
-        beliefs = softmax_rows(blocks.around @ odds + np.log(shares))
+        beliefs = model.beliefs(blocks, 1, (beliefs, -_LEFT_OUT * own, search.faintness / 4))
     return Found(model, beliefs)
 
 

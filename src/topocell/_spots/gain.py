@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
 from .._jit import kernel
+from .beliefs import exponentiate
+from .lanes import LANES, load, loadable, repeat, store, total
 from .profiles import Floats
-from .softmax import exp_negative
 
 
 def with_ambient(ratios: Floats, ambient: float) -> Floats:
@@ -37,7 +38,7 @@ def best_weights(terms: Floats, ratios: Floats, counts: Floats, start: Floats, s
     `terms` is molecules × terms × components, and `ratios` are those of `Mixture.at_hidden`.
     Few molecules leave the weights near `start`, the mean of a normal prior with the deviations `spread`.
     """
-    terms, ratios = np.ascontiguousarray(terms, np.float32), np.ascontiguousarray(ratios, np.float32)
+    terms, ratios = loadable(terms), loadable(ratios)
     start = np.asarray(start, float)
     precision = 1 / np.asarray(spread) ** 2
 
@@ -64,29 +65,31 @@ def _gain_and_slopes(
     terms: NDArray, ratios: NDArray, counts: NDArray, weights: NDArray
 ) -> tuple[float, NDArray, NDArray]:
     """Return the summed gain, its gradient, and the gradients' summed outer products, which stand for the curvature."""
-    n_terms, n_components = terms.shape[1:]
-    gain, slope, information = 0.0, np.zeros(n_terms), np.zeros((n_terms, n_terms))
-    odds, own = np.empty(n_components, np.float32), np.empty(n_terms)
-    for i in range(len(terms)):
-        odds[:] = 0
+    (n_molecules, n_terms, n), gain = terms.shape, 0.0
+    slope, information = np.zeros(n_terms), np.zeros((n_terms, n_terms))
+    odds, own = np.empty(n + LANES, np.float32), np.empty(n_terms)
+    for i in range(n_molecules):
+        for lane in range(0, n, LANES):
+            sums = repeat(0)
+            for j in range(n_terms):
+                sums += weights[j] * load(terms, (i * n_terms + j) * n + lane)
+            store(odds, lane, sums)
+        exponentiate(odds, n)
+        of_gene, of_patch, expected, usual = i * n, (n_molecules + i) * n, repeat(0), repeat(0)
+        for lane in range(0, n, LANES):
+            expected += load(odds, lane) * load(ratios, of_gene + lane)
+            usual += load(odds, lane) * load(ratios, of_patch + lane)
+        per_gene, per_patch = np.float32(1) / total(expected), np.float32(1) / total(usual)
+        gain += counts[i] * np.log(per_patch / per_gene)
+        for lane in range(0, n, LANES):
+            lead = per_gene * load(ratios, of_gene + lane) - per_patch * load(ratios, of_patch + lane)
+            store(odds, lane, load(odds, lane) * lead)
         for j in range(n_terms):
-            for k in range(n_components):
-                odds[k] += weights[j] * terms[i, j, k]
-        peak, total, expected = odds.max(), np.float32(0), np.float32(0)
-        for k in range(n_components):
-            odds[k] = exp_negative(odds[k] - peak)
-        for k in range(n_components):
-            expected += odds[k] * ratios[0, i, k]
-            total += odds[k] * ratios[1, i, k]
-        gain += counts[i] * np.log(expected / total)
-        for k in range(n_components):
-            odds[k] *= ratios[0, i, k] / expected - ratios[1, i, k] / total
-        for j in range(n_terms):
-            change = np.float32(0)
-            for k in range(n_components):
-                change += odds[k] * terms[i, j, k]
-            own[j] = change
-            slope[j] += counts[i] * change
+            sums = repeat(0)
+            for lane in range(0, n, LANES):
+                sums += load(odds, lane) * load(terms, (i * n_terms + j) * n + lane)
+            own[j] = total(sums)
+            slope[j] += counts[i] * own[j]
             for other in range(j + 1):
                 information[j, other] += counts[i] * own[j] * own[other]
                 information[other, j] = information[j, other]

@@ -1,6 +1,7 @@
 """Rectangles of spots, and tilings."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,12 @@ class Box(NamedTuple):
     def pad(self, margin: int) -> "Box":
         """Grow on every side."""
         return Box(self.y0 - margin, self.y1 + margin, self.x0 - margin, self.x1 + margin)
+
+    def snapped(self, origin: "Box", grain: int) -> "Box":
+        """Grow to whole squares of side `grain`, which are laid out from the first corner of `origin`."""
+        y0, y1, x0, x1 = self
+        top, left = origin.y0, origin.x0
+        return Box(y0 - (y0 - top) % grain, y1 + (top - y1) % grain, x0 - (x0 - left) % grain, x1 + (left - x1) % grain)
 
     def overlap(self, other: "Box") -> "Box":
         """Return the spots in both boxes."""
@@ -92,3 +99,9 @@ def centre(raster: NDArray, shape: tuple[int, int]) -> NDArray:
     """Return the middle rows and columns, which are the first and the last axis."""
     pad = (len(raster) - shape[0]) // 2
     return raster[pad : pad + shape[0], ..., pad : pad + shape[1]]
+
+
+def coarsened(mask: NDArray[np.bool_], grain: int) -> NDArray[np.bool_]:
+    """Return which squares of side `grain` hold a set spot."""
+    rows = reduce(np.logical_or, (mask[i::grain] for i in range(grain)))
+    return reduce(np.logical_or, (rows[:, i::grain] for i in range(grain)))

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
 from .._jit import kernel
+from .softmax import singles
 
 
 class Labels(NamedTuple):
@@ -52,36 +52,27 @@ class Rule(NamedTuple):
     n_lacking: int = 0
     """How many of the types, the last ones, the reference lacks."""
 
-    def apply(self, confidence: NDArray[np.float16]) -> Labels:
-        """Decide some spots from their matrices."""
+    def apply(self, confidence: NDArray[np.float16], named: NDArray[np.intp] | None = None) -> Labels:
+        """Decide some spots from their matrices, which may hold just the `named` types."""
         (none, n_types), least = self.members.shape, _least_bits(self.threshold)
-        candidate, window, score_bits = _first_confident(_bits(confidence), least)
-        score = score_bits.view(np.float16).astype(np.float32)
-        candidate[candidate == n_types] = none
-        label = np.where(score_bits >= least, candidate, np.int16(none))
-        if self.refined:
-            close = np.flatnonzero((score <= 0.5) & (label < none))
-            label[close[(confidence[close, window[close]] == score[close, None]).sum(axis=1) > 1]] = none
-            unsure = np.flatnonzero((label == none) & (candidate < none))
-            if none > n_types and len(unsure):
-                spots, *found = self._broader(confidence[unsure].astype(float))
-                for column, values in zip((label, window, candidate, score), found, strict=True):
-                    column[unsure[spots]] = values
+        named = np.arange(n_types) if named is None else named
+        broader = self.members[n_types : none if self.refined else 0, named]
+        groups, members = np.nonzero(broader)
+        label, candidate, window, score_bits = _decide(
+            _bits(confidence),
+            least,
+            self.refined,
+            np.searchsorted(groups, np.arange(len(broader) + 1)),
+            members.astype(np.uint32),
+            max(self.threshold, 1e-9),
+            singles(),
+        )
+        numbers = np.concatenate([named, n_types + np.arange(len(broader)), [none]]).astype(np.int16)
+        label, candidate, score = numbers[label], numbers[candidate], singles()[score_bits]
         radius = np.where(label < none, np.array(self.radii, np.float32)[window], np.float32(np.nan))
-        groups = np.zeros(none + 1, np.int8)
-        groups[n_types - self.n_lacking : n_types] = np.arange(self.n_lacking) + 1
-        return Labels(label, candidate, score, radius, groups[label])
-
-    def _broader(self, confidence: NDArray[np.float64]) -> tuple[NDArray, ...]:
-        """Return the spots that a broader type takes, and their labels, windows, likeliest members and scores."""
-        n_spots, n_radii, n_types = confidence.shape
-        # Sums of half-precision values are exact in double precision, so they do not depend on the order of adding.
-        members = csr_matrix(self.members[n_types:], dtype=float)
-        enough = (members @ confidence.T.reshape(n_types, -1) >= max(self.threshold, 1e-9)).reshape(-1, n_spots)
-        spots = np.flatnonzero(enough.any(axis=0))
-        number, window = np.divmod(enough[:, spots].argmax(axis=0), n_radii)
-        own = confidence[spots, window] * self.members[n_types + number]
-        return spots, n_types + number, window, own.argmax(axis=1), own.max(axis=1)
+        unknown = np.zeros(none + 1, np.int8)
+        unknown[n_types - self.n_lacking : n_types] = np.arange(self.n_lacking) + 1
+        return Labels(label, candidate, score, radius, unknown[label])
 
 
 def _bits(confidence: NDArray[np.float16]) -> NDArray[np.uint16]:
@@ -96,19 +87,48 @@ def _least_bits(threshold: float) -> int:
 
 
 @kernel
-def _first_confident(bits: NDArray, threshold: int) -> tuple[NDArray, NDArray, NDArray]:
-    n, n_windows, n_types = bits.shape
-    types, windows, scores = np.empty(n, np.int16), np.empty(n, np.uint8), np.empty(n, np.uint16)
+def _decide(
+    bits: NDArray,
+    least: int,
+    refined: bool,
+    starts: NDArray,
+    members: NDArray,
+    threshold: float,
+    values: NDArray,
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Return the labels, candidates, windows and scores. Broader type i has ``members[starts[i]:starts[i + 1]]``."""
+    (n, n_windows, n_types), none = bits.shape, bits.shape[2] + len(starts) - 1
+    labels, candidates = np.empty(n, np.int16), np.empty(n, np.int16)
+    windows, scores = np.empty(n, np.uint8), np.empty(n, np.uint16)
     for spot in range(n):
-        best_type, best_window, best = n_types, 0, 0
-        for window in range(n_windows):
+        candidate, window, best = none, 0, 0
+        for i in range(n_windows):
             # The type rides in the low bits, so that one branchless maximum finds both.
-            top: Any = 0
+            top: Any = np.int32(0)
             for t in range(n_types):
-                top = max(top, (np.int64(bits[spot, window, t]) << 16) + 0xFFFF - t)
+                top = max(top, np.int32((np.int32(bits[spot, i, t]) << 16) + 0xFFFF - t))
             if top >> 16 > best:
-                best_type, best_window, best = 0xFFFF - (top & 0xFFFF), window, top >> 16
-                if best >= threshold:
+                candidate, window, best = 0xFFFF - (top & 0xFFFF), i, top >> 16
+                if best >= least:
                     break
-        types[spot], windows[spot], scores[spot] = best_type, best_window, best
-    return types, windows, scores
+        label = candidate if best >= least else none
+        if refined and label < none and values[best] <= 0.5:
+            equals = 0
+            for t in range(n_types):
+                equals += bits[spot, window, t] == best
+            label = none if equals > 1 else label
+        for group in range((len(starts) - 1) * (label == none) * (candidate < none)):
+            for i in range(n_windows):
+                # Sums of half-precision values are exact in double precision, so their order does not matter.
+                total, top = 0.0, 0
+                for member in range(starts[group], starts[group + 1]):
+                    own = bits[spot, i, members[member]]
+                    total += values[own]
+                    top = max(top, (np.int64(own) << 16) + 0xFFFF - members[member])
+                if total >= threshold:
+                    label, candidate, window, best = n_types + group, 0xFFFF - (top & 0xFFFF), i, top >> 16
+                    break
+            if label < none:
+                break
+        labels[spot], candidates[spot], windows[spot], scores[spot] = label, candidate, window, best
+    return labels, candidates, windows, scores

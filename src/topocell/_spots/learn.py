@@ -42,9 +42,11 @@ class Learnt(NamedTuple):
 
     def only(self, kept: NDArray[np.bool_]) -> "Learnt":
         """Drop some components."""
-        model = replace(self.model, ratios=self.model.ratios[:, kept], shares=normalised(self.model.shares[kept]))
         return self._replace(
-            model=model, names=self.names[kept], starts=self.starts[:, kept], tally=self.tally.take(kept)
+            model=self.model.only(kept),
+            names=self.names[kept],
+            starts=self.starts[:, kept],
+            tally=self.tally.take(kept),
         )
 
 
@@ -97,7 +99,8 @@ def _improved(blocks: Blocks, prior: Prior, learnt: Learnt, rounds: int) -> Lear
         )
         learnt = _updated(prior, learnt, rivals.tally(blocks, beliefs).take(slice(-1)))
         # Measured on the reference's own contrasts, since learnt profiles would take the ambient molecules in.
-        beliefs, contrasts = normalised(beliefs[:, :-1]), named_ratios(prior, learnt)
+        beliefs, contrasts = beliefs[:, :-1], named_ratios(prior, learnt)
+        beliefs = beliefs / (beliefs @ np.ones(beliefs.shape[1], np.float32))[:, None]
         if (shares := normalised(blocks.depths @ beliefs)).max() > _NEARLY_ALL:
             # Such a type is the average, and the least error in that would outweigh all that the others gain.
             contrasts = learnt.model.balanced(contrasts, shares)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._jit import kernel
+from .beliefs import arrays_of, expected_ratios, share_out, window_beliefs
 from .constants import CONSTANTS
 from .gain import best_ambient, gains, with_ambient
-from .profiles import Floats, softmax_rows
+from .lanes import LANES, loadable
+from .profiles import Floats, normalised
 from .sample import Blocks
 
 
@@ -58,6 +59,14 @@ class Mixture:
         ratios = np.column_stack([self.ratios, self.ratios @ self.shares.astype(np.float32)])
         return replace(self, ratios=ratios, shares=np.append(self.shares * (1 - share), share))
 
+    def only(self, kept: NDArray[np.bool_]) -> "Mixture":
+        """Drop some components."""
+        return replace(self, ratios=self.ratios[:, kept], shares=normalised(self.shares[kept]))
+
+    def largest(self, n: int) -> NDArray[np.bool_]:
+        """Return which components are among the `n` largest."""
+        return np.argsort(np.argsort(-self.shares, kind="stable")) < n
+
     def balanced(self, ratios: Floats, shares: Floats) -> Floats:
         """Rescale genes × components so that together they give the slide's average. Noise then has no gain."""
         for _ in range(2):
@@ -70,47 +79,54 @@ class Mixture:
         ratios = with_ambient(self.balanced(self.ratios, self.shares), self.ambient)
         return np.array([ratios[genes], (hiding @ ratios)[patches]])
 
+    def _coverage(self, blocks: Blocks) -> Floats:
+        """Return patches × components: what a molecule's weight owes to the choice of the hidden genes."""
+        usual = self.trust * self.frequencies
+        sums = blocks.visible @ (usual[:, None] * np.column_stack([self._relative, np.ones_like(usual)])) + 1e-12
+        return np.log(sums[:, :-1] / sums[:, -1:])
+
     def evidence(self, blocks: Blocks) -> Floats:
         """Return blocks × components, the log-likelihood ratios of their molecules, given which genes are hidden."""
-        visible = blocks.visible * (self.trust * self.frequencies) + np.float32(1e-12)
-        coverage = np.log(visible @ self._relative / visible.sum(axis=1, keepdims=True))
-        return blocks.counts @ self.weights - (blocks.counts @ self.trust)[:, None] * coverage[blocks.places[0]]
+        evidence = blocks.counts @ self.weights
+        evidence -= (blocks.counts @ self.trust)[:, None] * self._coverage(blocks)[blocks.places[0]]
+        return evidence
 
-    def beliefs(self, blocks: Blocks) -> Floats:
-        """Return blocks × components, from each block's window."""
-        prior = (CONSTANTS.sparsity * np.log(self.shares)).astype(np.float32)
-        return softmax_rows(blocks.around @ self.evidence(blocks) + prior)
+    def beliefs(
+        self, blocks: Blocks, sparsity: float = CONSTANTS.sparsity, after: tuple[Floats, Floats, float] | None = None
+    ) -> Floats:
+        """Return blocks × components, from each block's window.
+
+        `after` has earlier beliefs, in proportion to which each molecule and each block get a further weight.
+        """
+        earlier, weights, bonus = after or (self.weights[:0], self.weights[:0], 0)
+        tables = self.weights, blocks.counts @ self.trust, self._coverage(blocks), sparsity * np.log(self.shares)
+        beliefs = np.empty((blocks.counts.shape[0], len(self.shares)), np.float32)
+        window_beliefs(
+            arrays_of(blocks.counts),
+            arrays_of(blocks.around),
+            blocks.patch_starts,
+            *map(loadable, (*tables, earlier, weights)),
+            np.float32(bonus),
+            beliefs,
+        )
+        return beliefs
 
     def tally(self, blocks: Blocks, beliefs: Floats) -> Tally:
         """Share out each molecule by its gene and by its window without it. The ambient part goes to no one."""
-        counts = blocks.counts
-        observed, by_patch = _share_out(
-            counts.indptr,
-            counts.indices,
-            counts.data,
-            blocks.places[0],
-            len(blocks.visible),
-            beliefs,
-            np.exp(np.clip(-self.weights, -20, 20)),
-            np.ascontiguousarray(self.ratios),
-            np.float32(self.ambient),
-        )
-        visible = blocks.visible * self.frequencies
-        return Tally(observed, visible.T @ (by_patch / (visible @ self.ratios + np.float32(1e-6))))
+        n, undo = len(self.shares), np.exp(np.clip(-self.weights, -20, 20))
+        tables = [np.pad(loadable(table), [(0, 0), (0, -n % LANES)]) for table in (undo, undo * self.ratios)]
+        observed, by_patch = (np.zeros((rows, n + -n % LANES), np.float32) for rows in blocks.visible.shape[::-1])
+        odds = np.float32(self.ambient / (1 - self.ambient))
+        share_out(arrays_of(blocks.counts), blocks.places[0], loadable(beliefs), *tables, odds, observed, by_patch)
+        frequencies = self.frequencies[:, None]
+        by_patch = by_patch[:, :n] / (blocks.visible @ (frequencies * self.ratios) + np.float32(1e-6))
+        return Tally(observed[:, :n], frequencies * (blocks.visible.T @ by_patch))
 
 
 def plain_tally(blocks: Blocks, frequencies: Floats, members: Floats) -> Tally:
     """Give each component its part (blocks × components) of all the molecules of a block."""
-    visible = blocks.visible * frequencies
-    by_patch = blocks.by_patch(blocks.depths, members) / (visible.sum(axis=1, keepdims=True) + np.float32(1e-6))
-    return Tally(blocks.counts.T @ members, visible.T @ by_patch)
-
-
-def _hidden_ratios(blocks: Blocks, beliefs: Floats, ratios: Floats) -> Floats:
-    """Return ``Σ_k b_k r_k`` for each entry of `blocks.hidden`: of its own gene, and of all that its patch hides."""
-    own = _expected(blocks.hidden.indptr, blocks.hidden.indices, beliefs, np.ascontiguousarray(ratios))
-    together = np.einsum("bk,bk->b", beliefs, (blocks.hiding @ ratios)[blocks.places[0]])
-    return np.array([own, np.repeat(together, np.diff(blocks.hidden.indptr))])
+    by_patch = blocks.by_patch(blocks.depths, members) / (blocks.visible @ frequencies + np.float32(1e-6))[:, None]
+    return Tally(blocks.counts.T @ members, frequencies[:, None] * (blocks.visible.T @ by_patch))
 
 
 def best_gains(
@@ -124,56 +140,10 @@ def best_gains(
 
     Unless it is given, that share is the one with the most gain.
     """
-    expected, by_entry = _hidden_ratios(blocks, beliefs, ratios), blocks.hidden.copy()
+    by_entry, tables = blocks.hidden.copy(), map(loadable, (beliefs, ratios, blocks.hiding @ ratios))
+    expected = expected_ratios(arrays_of(by_entry), blocks.places[0], *tables)
     chosen = np.ones(by_entry.nnz, bool) if genes is None else genes[by_entry.indices]
     if ambient is None:
         ambient = best_ambient(expected[:, chosen], by_entry.data[chosen])
     by_entry.data *= gains(expected, ambient) * chosen
     return by_entry @ np.ones(len(ratios), np.float32) @ beliefs, ambient
-
-
-@kernel
-def _expected(starts: NDArray, genes: NDArray, beliefs: NDArray, ratios: NDArray) -> NDArray:
-    expected = np.zeros(len(genes), np.float32)
-    for block in range(len(beliefs)):
-        for i in range(starts[block], starts[block + 1]):
-            own, total = ratios[genes[i]], np.float32(0)
-            for k in range(len(own)):
-                total += beliefs[block, k] * own[k]
-            expected[i] = total
-    return expected
-
-
-@kernel
-def _share_out(
-    starts: NDArray,
-    genes: NDArray,
-    counts: NDArray,
-    patches: NDArray,
-    n_patches: int,
-    beliefs: NDArray,
-    undo: NDArray,
-    ratios: NDArray,
-    ambient: np.float32,
-) -> tuple[NDArray, NDArray]:
-    n = ratios.shape[1]
-    by_gene, by_patch = np.zeros(ratios.shape, np.float32), np.zeros((n_patches, n), np.float32)
-    likely, parts = np.empty(n, np.uint32), np.empty(n, np.float32)
-    for block in range(len(beliefs)):
-        # Most windows leave only a few components in doubt.
-        m = 0
-        for k in range(n):
-            likely[m] = k
-            m += beliefs[block, k] > 1e-5
-        for i in range(starts[block], starts[block + 1]):
-            gene, total, explained = np.uint32(genes[i]), np.float32(0), np.float32(0)
-            for j in range(m):
-                belief = beliefs[block, likely[j]] * undo[gene, likely[j]]
-                parts[j] = belief * ratios[gene, likely[j]]
-                total += belief
-                explained += parts[j]
-            unit = counts[i] / (explained + total * ambient / (1 - ambient))
-            for j in range(m):
-                by_gene[gene, likely[j]] += unit * parts[j]
-                by_patch[patches[block], likely[j]] += unit * parts[j]
-    return by_gene, by_patch

@@ -4,7 +4,8 @@ import numpy as np
 
 from .constants import CONSTANTS
 from .mixture import Tally
-from .profiles import Floats, normalised, softmax_rows
+from .profiles import Floats, normalised
+from .softmax import softmax_columns
 
 _ROUNDS = 4
 # Rare genes are more often particular to a type, so each band of frequencies has its own shares of the modules.
@@ -25,12 +26,15 @@ def shrunk_ratios(tally: Tally, frequencies: Floats) -> tuple[Floats, Floats]:
     modules /= (modules @ shares)[:, None]
 
     band = np.minimum(np.log2(frequencies / frequencies.min()) // 2, _BANDS - 1).astype(np.intp)
-    in_band, sizes = np.eye(_BANDS, dtype=np.float32)[band], np.ones((_BANDS, len(modules)), np.float32)
+    n, sizes = len(shares), np.ones((len(modules), _BANDS), np.float32)
+    by_gene = np.hstack([observed, expected, np.eye(_BANDS, dtype=np.float32)[band]], dtype=np.float32)
     for _ in range(_ROUNDS):
-        members = softmax_rows(observed @ np.log(modules).T - expected @ modules.T + np.log(sizes)[band])
-        sizes, modules = in_band.T @ members + 1, (members.T @ observed + 1) / (members.T @ expected + 1)
+        members = np.hstack([np.log(modules), -modules, np.log(sizes)], dtype=np.float32) @ by_gene.T
+        softmax_columns(members, np.ones(len(by_gene), np.float32), np.empty((2, len(by_gene)), np.float32))
+        sums = members @ by_gene + 1
+        sizes, modules = sums[:, 2 * n :], sums[:, :n] / sums[:, n : 2 * n]
 
-    ratios = (observed + strength) / (expected + strength / (members @ modules))
-    without = (np.maximum(observed - 1, 0) + strength) / (expected + strength * (members @ (1 / modules)))
+    ratios = (observed + strength) / (expected + strength / (members.T @ modules))
+    without = (np.maximum(observed - 1, 0) + strength) / (expected + strength * (members.T @ (1 / modules)))
     totals = frequencies @ ratios
     return ratios / totals, without / totals

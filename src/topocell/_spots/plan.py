@@ -83,11 +83,18 @@ class Plan:
     rule: Rule
     mask: Callable[[Box], NDArray[np.bool_]] | None
     """Which spots of a box get a result, if not those of the tissue."""
+    named: NDArray[np.intp]
+    """The types that can have any confidence. The scorers' names are of these."""
 
     @property
     def n_types(self) -> int:
         """The number of cell types."""
         return self.rule.members.shape[1]
+
+    @property
+    def grain(self) -> int:
+        """The side of the squares of spots that share one confidence matrix."""
+        return self.scorers[0].cascade.grain
 
     @property
     def reach(self) -> int:

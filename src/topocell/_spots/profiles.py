@@ -37,14 +37,6 @@ def normalised(values: Floats) -> Floats:
     return values / values.sum(axis=-1, keepdims=True)
 
 
-def softmax_rows(odds: Floats) -> Floats:
-    """Turn log-odds into probabilities in place. None is so small that arithmetic on it would be slow."""
-    odds -= odds.max(axis=1, keepdims=True)
-    np.exp(np.maximum(odds, -30, out=odds), out=odds)
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds
-
-
 def shrinkage(n_genes: int, detections: Floats) -> Floats:
     """Return, as a column, the part of each smoothed profile that is the average type's."""
     return (_LEAST_SMOOTHING + (1 - _LEAST_SMOOTHING) * n_genes / (n_genes + 2 * detections))[:, None]

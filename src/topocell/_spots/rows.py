@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from .._jit import kernel
+from .softmax import singles
 
 
 def copy_rows(source: NDArray, source_rows: NDArray[np.int64], target: NDArray, target_rows: NDArray[np.int64]) -> None:
@@ -58,14 +59,13 @@ def _copy_entries(
             first = last
 
 
-def rows_to_planes(confidence: NDArray[np.float16], wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """Return the wanted spots' matrices as an image (channel, row, column), zero elsewhere."""
-    singles = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)  # faster than converting each
-    return _to_planes(confidence.reshape(len(confidence), -1).view(np.uint16), wanted, singles)
+def rows_to_planes(confidence: NDArray[np.float16], owners: NDArray, wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Return the wanted spots' matrices, ``confidence[owners]``, as an image (channel, row, column), zero elsewhere."""
+    return _to_planes(confidence.reshape(len(confidence), -1).view(np.uint16), owners, wanted, singles())
 
 
 @kernel
-def _to_planes(values: NDArray, wanted: NDArray, singles: NDArray) -> NDArray:
+def _to_planes(values: NDArray, owners: NDArray, wanted: NDArray, values_of: NDArray) -> NDArray:
     planes = np.zeros((values.shape[1], *wanted.shape), np.float32)
     columns, first = np.empty(wanted.shape[1], np.uint32), 0
     for y in range(len(wanted)):
@@ -73,10 +73,10 @@ def _to_planes(values: NDArray, wanted: NDArray, singles: NDArray) -> NDArray:
         for x in range(wanted.shape[1]):
             columns[n] = x
             n += wanted[y, x]
-        block = values[first : first + n]
+        own = owners[first : first + n]
         for channel in range(len(planes)):
             line = planes[channel, y]
             for i in range(n):
-                line[columns[i]] = singles[block[i, channel]]
+                line[columns[i]] = values_of[values[np.uint32(own[i]), channel]]
         first += n
     return planes

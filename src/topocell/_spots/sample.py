@@ -62,7 +62,7 @@ class Blocks:
         """The molecules seen in each block."""
         return self.counts @ np.ones(self.counts.shape[1], np.float32)
 
-    @property
+    @cached_property
     def hidden_depths(self) -> NDArray[np.float32]:
         """The hidden molecules in each block."""
         return self.hidden @ np.ones(self.hidden.shape[1], np.float32)
@@ -73,10 +73,15 @@ class Blocks:
         depths = self.depths
         return float(np.exp(np.average(np.log(self.around @ depths + 1e-9), weights=depths)))
 
+    @cached_property
+    def patch_starts(self) -> NDArray[np.intp]:
+        """The first block of each patch, and last the number of blocks."""
+        return np.searchsorted(self.places[0], np.arange(len(self.visible) + 1))
+
     def by_patch(self, molecules: NDArray[np.float32], members: NDArray[np.float32]) -> NDArray[np.float32]:
         """Return patches × components: each one's part (blocks × components) of the blocks' molecules."""
-        starts = np.searchsorted(self.places[0], np.arange(len(self.visible) + 1))
-        return csr_matrix((molecules, np.arange(len(members)), starts), (len(self.visible), len(members))) @ members
+        shape = len(self.visible), len(members)
+        return csr_matrix((molecules, np.arange(len(members)), self.patch_starts), shape) @ members
 
 
 class Sample(NamedTuple):

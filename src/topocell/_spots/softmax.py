@@ -1,17 +1,21 @@
 """Scores to probabilities, written so that the compiler vectorises along a row of spots."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from .._jit import kernel
+from .._jit import inner, kernel
+from .lanes import larger
 
 _F = np.float32
 
 
-@kernel
-def exp_negative(x: np.float32) -> np.float32:
+@inner
+def exp_negative(x: Any) -> Any:
     """Return exp(x) for x ≤ 0 within 3e-6, as the 32nd power of a short series. The library's exp is scalar."""
-    x = (x if x > _F(-30) else _F(-30)) * _F(1 / 32)
+    x = larger(x, _F(-30)) * _F(1 / 32)
     value = _F(1) + x * (_F(1) + x * (_F(1 / 2) + x * (_F(1 / 6) + x * (_F(1 / 24) + x * _F(1 / 120)))))
     for _ in range(5):
         value *= value
@@ -51,3 +55,9 @@ def to_half_bits(probabilities: NDArray, out: NDArray) -> None:
         normal = np.int32(bits[i] - (112 << 23) + 0xFFF + ((bits[i] >> 13) & 1)) >> 13
         tiny = np.int32(np.rint(probabilities[i] * _F(2**24)))
         out[i] = normal if bits[i] >= 113 << 23 else tiny
+
+
+@cache
+def singles() -> NDArray[np.float32]:
+    """Return the value of each float16 bit pattern, which is faster to look up than to convert."""
+    return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)

@@ -33,7 +33,7 @@ def _seeds(blocks: Blocks, model: Mixture, beliefs: Floats) -> Tally:
     scores = _shared_departures(blocks, _Residuals(blocks, molecules, profiles, common), units)
 
     scores = blocks.around @ scores / np.sqrt(blocks.around @ depths + np.float32(model.window_depth / 2))[:, None]
-    scores *= np.sign((scores**3).sum(axis=0))
+    scores *= np.sign((scores**2 * scores).sum(axis=0))
     members = (scores > np.quantile(scores, 1 - CONSTANTS.small_share, axis=0)).astype(np.float32)
     return plain_tally(blocks, frequencies, members)
 
@@ -44,7 +44,7 @@ class _Residuals:
     def __init__(self, blocks: Blocks, molecules: Floats, profiles: Floats, genes: Floats) -> None:
         self.counts = blocks.counts[:, genes]
         self.profiles = profiles[genes]
-        ends = pairwise(np.searchsorted(blocks.places[0], np.arange(len(blocks.visible) + 1)))
+        ends = pairwise(blocks.patch_starts)
         self.patches = [
             (molecules[a:b], shown[genes, None], slice(a, b))
             for (a, b), shown in zip(ends, blocks.visible, strict=True)

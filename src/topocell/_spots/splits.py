@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import eigsh
 
+from .beliefs import arrays_of, gene_pairs
 from .constants import CONSTANTS
 from .gain import with_ambient
 from .mixture import Mixture
@@ -33,7 +34,7 @@ def splits(blocks: Blocks, model: Mixture, beliefs: Floats, *, faint: bool) -> F
         if len(rows) >= _FEWEST_BLOCKS and (scores := _scores(blocks, rows, -(-_LEAST_PARTS // n), faint)) is not None:
             scores = np.maximum(_skewed(scores), 0)
             parts.append(np.zeros((len(beliefs), scores.shape[1]), np.float32))
-            parts[-1][rows] = scores * (scores**2).sum(axis=0) > _EDGE * (scores**3).sum(axis=0)
+            parts[-1][rows] = scores * (scores**2).sum(axis=0) > _EDGE * (scores**2 * scores).sum(axis=0)
     return np.hstack(parts)
 
 
@@ -76,7 +77,7 @@ def _scores(blocks: Blocks, rows: NDArray[np.intp], n: int, faint: bool) -> Floa
 
     # A gene beside itself is a burst, and no sign of a type.
     others = 1 - np.eye(len(genes), dtype=np.float32)
-    pairs = (counts.T @ (around @ counts)).toarray() * others
+    pairs = gene_pairs(arrays_of(counts), arrays_of(around), len(genes)) * others
     chances = (visible.T * np.bincount(patches, depths * (around @ depths), len(visible)).astype(np.float32)) @ visible
     chances *= others
     rates = totals[genes].astype(np.float32)
@@ -101,7 +102,7 @@ def _scores(blocks: Blocks, rows: NDArray[np.intp], n: int, faint: bool) -> Floa
 
 def _skewed(scores: Floats) -> Floats:
     """Rotate the scores so that each is high in a few windows, as that of one type is."""
-    scores = scores * np.where((scores**3).sum(axis=0) < 0, -1, 1) / (scores.std(axis=0) + 1e-9)
+    scores = scores * np.where((scores**2 * scores).sum(axis=0) < 0, -1, 1) / (scores.std(axis=0) + 1e-9)
     rotation = np.eye(scores.shape[1])
     for _ in range(12 * (len(rotation) > 1)):
         left, _, right = np.linalg.svd(scores.T @ (scores @ rotation) ** 2)

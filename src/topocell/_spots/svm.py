@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from .._jit import kernel
+from .lanes import LANES
 from .slide import SpotCounts
-from .svm_windows import LANES, TARGET_SUM, log_table, row_scores
+from .svm_windows import TARGET_SUM, log_table, row_scores
 from .windows import Windows
 
 FOLDS = 5

@@ -16,10 +16,9 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from .._jit import kernel
+from .lanes import LANES
 
 TARGET_SUM = 1e5
-LANES = 16
-"""The columns of the slopes are padded to a multiple of this."""
 _LEVELS = 6
 
 

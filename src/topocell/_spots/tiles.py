@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from .grid import Box, centre
+from .grid import Box, centre, coarsened, paste
 from .labelling import Labels
 from .plan import Plan
 from .slide import SpotCounts
@@ -14,20 +14,36 @@ from .tissue import tissue_masks, tissue_reach
 
 
 class TileResult(NamedTuple):
-    """The results of a tile's wanted spots, in raster order."""
+    """The results of a tile's wanted spots, of which neighbours may share one."""
 
     box: Box
     wanted: NDArray[np.bool_]
     labels: Labels
     confidence: NDArray[np.float16]
+    owners: NDArray[np.intp]
+    """For each wanted spot in raster order, its row of `labels` and `confidence`."""
     counts: SpotCounts
     """Of a box that holds the tile."""
+    named: NDArray[np.intp] | None = None
+    """The types that `confidence` has, if not all."""
+
+    def matrices(self, n_types: int) -> NDArray[np.float16]:
+        """Return `confidence` on all the types."""
+        if self.named is None or len(self.named) == n_types:
+            return self.confidence
+        matrices = np.zeros((*self.confidence.shape[:2], n_types), np.float16)
+        matrices[..., self.named] = self.confidence
+        return matrices
 
     def raster(self, values: NDArray) -> NDArray:
         """Return the raster of `box` with a value at each wanted spot, and zero elsewhere."""
         raster = np.zeros(self.box.shape, values.dtype)
         raster[self.wanted] = values
         return raster
+
+    def painted(self, values: NDArray) -> NDArray:
+        """Return the `raster` of a value for each row of `labels`."""
+        return self.raster(values[self.owners])
 
     def spot_counts(self, n_genes: int) -> csr_matrix:
         """Return wanted spots × genes."""
@@ -52,47 +68,49 @@ def classify_tile(plan: Plan, tile: Box, wanted: NDArray[np.bool_] | None = None
             return None
         tile, wanted = box, np.ascontiguousarray(wanted[box.within(tile)])
 
-    counts, around = plan.slide.counts(tile.pad(plan.padding)), tile.pad(plan.reach)
+    box = tile.snapped(plan.extent, plan.grain)
+    counts, around = plan.slide.counts(box.pad(plan.padding)), box.pad(plan.reach)
     tissue, solid = tissue_masks(plan.tissue, around, counts.totals())
     inside = np.zeros_like(tissue)
     if (shared := plan.extent.overlap(around)).area:
         inside[shared.within(around)] = True
     tissue &= inside
     if wanted is None:
-        wanted = centre(tissue, tile.shape).copy()
+        wanted = tissue[tile.within(around)].copy()
         if not wanted.any():
             return None
-    confidence = _confidence(plan, tile, counts, tissue, solid & inside, wanted)
-    return TileResult(tile, wanted, plan.rule.apply(confidence), confidence, counts)
+    confidence, owners = _confidence(plan, box, counts, tissue, solid & inside, paste([(tile, wanted)], box, bool))
+    return TileResult(tile, wanted, plan.rule.apply(confidence, plan.named), confidence, owners, counts, plan.named)
 
 
 def _confidence(
     plan: Plan,
-    tile: Box,
+    box: Box,
     counts: SpotCounts,
     tissue: NDArray[np.bool_],
     solid: NDArray[np.bool_],
     wanted: NDArray[np.bool_],
-) -> NDArray[np.float16]:
-    """Return the wanted spots' matrices, each spot by the model of its own core."""
-    windows, refined = plan.windows, plan.rule.refined
-    if plan.local is not None:
+) -> tuple[NDArray[np.float16], NDArray[np.intp]]:
+    """Return the wanted spots' matrices and `TileResult.owners`, each spot by the model of its own core."""
+    windows, refined, grain = plan.windows, plan.rule.refined, plan.grain
+    if (local := plan.local) is not None:
         if refined:
-            return plan.local.refined(counts, tissue, wanted, windows, plan.local_cascade)
-        return plan.local.confidence(counts, wanted, windows)
+            found = local.refined(counts, tissue, wanted, windows, plan.local_cascade)
+        else:
+            found = local.confidence(counts, wanted, windows)
+        return found, np.arange(len(found))
 
-    parts = []
+    # The first matrix is that of the spots off the tissue.
+    parts, owners = [np.zeros((1, len(windows.radii), len(plan.named)), np.float16)], np.zeros(box.shape, np.intp)
+    judged = wanted & centre(tissue, box.shape) if refined else wanted
     for (region, _), scorer in zip(plan.tissue, plan.scorers, strict=True):
-        if (own := wanted & region.mask(tile)).any():
-            found = (
-                scorer.refined(counts, tissue, solid, own, windows.radii)
+        if (own := judged & region.mask(box)).any():
+            pixels = np.ascontiguousarray(coarsened(own, grain))
+            numbers = np.cumsum(pixels).reshape(pixels.shape) + (sum(map(len, parts)) - 1)
+            np.copyto(owners, numbers.repeat(grain, axis=1).repeat(grain, axis=0), where=own)
+            parts.append(
+                scorer.refined(counts, tissue, solid, pixels, windows.radii)
                 if refined
                 else scorer.confidence(counts, own, windows)
             )
-            if np.array_equal(own, wanted):
-                return found
-            parts.append((own[wanted], found))
-    confidence = np.zeros((np.count_nonzero(wanted), len(windows.radii), plan.n_types), np.float16)
-    for rows, matrices in parts:
-        confidence[rows] = matrices
-    return confidence
+    return np.concatenate(parts), owners[wanted]

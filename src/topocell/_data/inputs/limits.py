@@ -15,6 +15,7 @@ MAX_SIDE = 2**24
 MAX_STORE_AREA = 2**36
 _BYTES_PER_ROW = 72
 _BYTES_PER_SPOT = 60
+MOST_VALUES_PER_SPOT, _FEW_VALUES = 80, 2**24
 
 
 @cache
@@ -47,6 +48,11 @@ def check_rows(recorded: int | None, partitions: list[Any], where: str, *, in_me
         raise ValueError(f"{where} has about {rows:,} rows, and the limit is {MAX_ROWS:,}. Label it in parts.")
     if in_memory and rows * _BYTES_PER_ROW > usable_memory():
         _refuse(f"{where} has about {rows:,} rows", rows * _BYTES_PER_ROW)
+
+
+def values_kept(n_spots: float, values_per_spot: int) -> int:
+    """Return how many confidence values a table holds for each spot: none, if they would dwarf the rest of it."""
+    return values_per_spot * bool(n_spots * (values_per_spot - MOST_VALUES_PER_SPOT) <= _FEW_VALUES)
 
 
 def check_spots(n_spots: float, spot_size: float, values_per_spot: int, *, in_memory: bool) -> None:

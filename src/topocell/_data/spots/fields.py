@@ -34,8 +34,9 @@ def list_present(obs: Any, uns: Any, keys: Keys, record: Record) -> None:
     """
     if len(record[LABELS]) > len(record[CELL_TYPES]):
         labels = pd.Categorical(obs[keys.label])
-        present = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.categories)) > 0
-        obs[keys.label] = labels.set_categories(labels.categories[present])
+        present = np.isin(np.arange(len(labels.categories)), pd.unique(labels.codes))
+        numbers = np.append(np.cumsum(present) - 1, -1).astype(labels.codes.dtype)
+        obs[keys.label] = pd.Categorical.from_codes(numbers[labels.codes], labels.categories[present], validate=False)
         uns[keys.colors] = np.asarray(uns[keys.colors])[present]
 
 

@@ -18,11 +18,12 @@ from ..._spots.grid import Box, Mapper, tiles_touching
 from ..._spots.labelling import Rule
 from ..._spots.new_types import name_new
 from ..._spots.plan import MAX_SCALE, Model, Plan, Survey, default_radii, fit_slide, occupied_squares, survey_slide
+from ..._spots.screening import screened
 from ..._spots.slide import SQUARE, Slide
 from ..._spots.summary import Summary, summarise
 from ..._spots.tissue import tissue_reach
 from ..._spots.windows import Windows
-from ..inputs.limits import check_extent, check_spots
+from ..inputs.limits import MOST_VALUES_PER_SPOT, check_extent, check_spots
 from ..inputs.masks import EMPTY_MASK, BinMask, Mask
 from ..inputs.molecules import Section
 
@@ -93,6 +94,8 @@ def plan_sections(
     n_given = len(model.types.profiles)
     expected = n_given + (model.n_new or 0) or CONSTANTS.most_types // 2  # for the limits, before the fit
     values_per_spot = expected * (7 if options.radii is None else len(options.radii))
+    if model.local is None and largest.bins is None:
+        values_per_spot = min(values_per_spot, MOST_VALUES_PER_SPOT)
 
     # BLAS would use threads that `n_jobs` forbids, on arrays too small to gain from them.
     with _threadpools().limit(limits=1, user_api="blas"):
@@ -123,7 +126,17 @@ def plan_sections(
     for section, survey, (extent, mask), (tissue, _) in zip(sections, surveys, places, fitted, strict=True):
         own, fits = fits[: len(survey.cores)], fits[len(survey.cores) :]
         _warn_if_shallow(survey, windows)
-        scorers = [Scorer.of(fit, core, len(section.totals)) for fit, core in zip(own, survey.cores, strict=True)]
+        grain = min(fit.cascade.coarsest_grain for fit in own) if tapered else 1
+        scorers = [Scorer.of(*pair, len(section.totals), grain) for pair in zip(own, survey.cores, strict=True)]
+        named = np.arange(n_types)
+        if tapered:
+            scorers = [
+                screened(scorer, survey.slide, core.squares, survey.extent, run)
+                for scorer, core in zip(scorers, survey.cores, strict=True)
+            ]
+            if len(some := np.flatnonzero(np.vstack([scorer.names for scorer in scorers]).any(axis=0))):
+                named = some if n_types > CONSTANTS.many else named
+            scorers = [scorer._replace(names=np.ascontiguousarray(scorer.names[:, named])) for scorer in scorers]
         plan = Plan(
             survey.slide,
             survey.extent,
@@ -134,6 +147,7 @@ def plan_sections(
             windows,
             rule,
             mask,
+            named,
         )
         jobs.append(Job(section, plan, survey, own, extent))
     logger.info(f"Using spot_size={spot_size * unit:g} and radii={list(radii)}.")

@@ -77,7 +77,7 @@ def _of_table(data: Any, keys: Keys, table_key: str | None, record: Record, deci
     )
     table, naming = result.table, result.naming
     check_key("obsm", keys.confidence, table.obsm, f"the table of {keys.label!r}")
-    labels = decide(table.obsm[keys.confidence], labels_in(table.obs, keys, result.given))
+    labels = decide(np.asarray(table.obsm[keys.confidence]), labels_in(table.obs, keys, result.given))
     numbers = naming.numbers[labels.label]
     numbers[naming.edited] = numbers_among(table.obs[keys.label].iloc[naming.edited], naming.names)
     obs = label_columns(keys, result.given, labels)

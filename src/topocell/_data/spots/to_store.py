@@ -146,13 +146,14 @@ class _Writer:
     def __call__(self, box: Box) -> None:
         n_spots = np.zeros(self.n_labels + 1, np.int64)
         if (tile := classify_tile(self.job.plan, box)) is not None:
-            self._put(self.keys.raster, tile, tile.raster(raster_values(tile.labels.label, self.n_labels)), box)
-            details = [tile.raster(channel).astype(np.float32) for channel in detail_channels(tile.labels)]
+            self._put(self.keys.raster, tile, tile.painted(raster_values(tile.labels.label, self.n_labels)), box)
+            details = [tile.painted(channel.astype(np.float32)) for channel in detail_channels(tile.labels)]
             self._put(self.keys.details, tile, np.stack(details), box)
             if self.keys.planes in self.arrays:
-                self._put(self.keys.planes, tile, rows_to_planes(tile.confidence, tile.wanted), box)
+                planes = rows_to_planes(tile.matrices(self.job.plan.n_types), tile.owners, tile.wanted)
+                self._put(self.keys.planes, tile, planes, box)
             self._write_counts(tile, box)
-            n_spots = np.bincount(tile.labels.label, minlength=self.n_labels + 1)
+            n_spots = np.bincount(tile.labels.label[tile.owners], minlength=self.n_labels + 1)
         self._whole(self.marker(box), lambda file: np.save(file, n_spots))
 
     def _number(self, box: Box) -> int:

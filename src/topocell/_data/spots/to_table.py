@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import groupby
+from math import prod
 from typing import Any, NamedTuple
 
+import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +21,7 @@ from ..._spots.labelling import Labels
 from ..._spots.rows import copy_rows, copy_sparse_rows
 from ..._spots.tiles import TileResult, classify_tile, wanted_spots
 from ..columns import text_index
-from ..inputs.limits import check_spots
+from ..inputs.limits import check_spots, values_kept
 from ..inputs.masks import EMPTY_MASK
 from ..objects import install, link
 from ..records import PARAMS, SPATIAL, Record, digest
@@ -29,7 +32,7 @@ from .planning import Job
 from .record import Run
 
 Pieces = list[tuple[Box, NDArray]]
-
+Classify = Callable[[Box, NDArray[np.bool_]], TileResult | None]
 
 _TILE_BYTES = 48e6
 
@@ -38,19 +41,21 @@ class Rows(NamedTuple):
     """The results of a table's rows."""
 
     labels: Labels
-    confidence: NDArray[np.float16]
+    confidence: Any
+    """Rows × radii × types. A lazy array needs no filling."""
 
     @classmethod
-    def blank(cls, n_rows: int, run: Run) -> "Rows":
+    def blank(cls, n_rows: int, run: Run, lazy: da.Array | None = None) -> "Rows":
         """Return rows without a label."""
-        shape = n_rows, len(run.record[names.RADII]), len(run.record[names.CELL_TYPES])
-        return cls(Labels.blank(n_rows, len(run.labels)), np.zeros(shape, np.float16))
+        confidence = np.zeros((n_rows, *_matrix_shape(run)), np.float16) if lazy is None else lazy
+        return cls(Labels.blank(n_rows, len(run.labels)), confidence)
 
-    def fill(self, rows: NDArray[np.int64], tile: TileResult, spots: NDArray[np.int64]) -> None:
-        """Give each of these rows the result of one of a tile's wanted spots."""
+    def fill(self, rows: NDArray[np.int64], tile: TileResult, owners: NDArray[np.intp]) -> None:
+        """Give each of these rows one of a tile's results."""
         for field in Labels._fields:
-            getattr(self.labels, field)[rows] = getattr(tile.labels, field)[spots]
-        copy_rows(tile.confidence, spots, self.confidence, rows)
+            getattr(self.labels, field)[rows] = getattr(tile.labels, field).take(owners)
+        if isinstance(self.confidence, np.ndarray):
+            copy_rows(tile.matrices(self.confidence.shape[2]), owners, self.confidence, rows)
 
     def record(self, run: Run, layout: str) -> Record:
         """Return the run's record, with a name for this very result."""
@@ -64,7 +69,7 @@ def label_in_memory(data: Any, run: Run, jobs: list[Job], tile_size: int | None,
         return _label_bins(data, run, jobs, tile_size, copy)
     plan, boxes = jobs[0].plan, _tiles(jobs[0], run, tile_size)
     masks = thread_map(partial(wanted_spots, plan), boxes, n_jobs=run.n_jobs, description="Masking")
-    return add_spots(data, run, boxes, masks, partial(classify_tile, plan), copy=copy)
+    return add_spots(data, run, boxes, masks, partial(classify_tile, plan), copy=copy, quick=plan.local is None)
 
 
 def add_spots(
@@ -72,17 +77,22 @@ def add_spots(
     run: Run,
     boxes: list[Box],
     masks: list[NDArray[np.bool_]],
-    classify: Callable[[Box, NDArray[np.bool_]], TileResult | None],
+    classify: Classify,
     *,
     copy: bool,
+    quick: bool = False,
 ) -> Any:
-    """Add a table of the spots that the masks of some tiles want, in raster order, with its rasters."""
+    """Add a table of the spots that the masks of some tiles want, in raster order, with its rasters.
+
+    If classifying is `quick`, matrices that would dwarf the rest are not kept, but computed again when they are read.
+    """
     keys, n_genes, (firsts, n_spots) = run.keys, len(run.var), _first_rows(boxes, masks)
     if not n_spots:
         raise ValueError(EMPTY_MASK)
-    values_per_spot = len(run.record[names.CELL_TYPES]) * len(run.record[names.RADII])
-    check_spots(n_spots, run.record[names.GRID][names.SPOT_SIZE], values_per_spot, in_memory=True)
-    rows, centres = Rows.blank(n_spots, run), np.empty((n_spots, 2))
+    kept = values_kept(n_spots, prod(_matrix_shape(run))) if quick else prod(_matrix_shape(run))
+    check_spots(n_spots, run.record[names.GRID][names.SPOT_SIZE], kept, in_memory=True)
+    lazy = None if kept else _lazy_confidence(boxes, masks, classify, _matrix_shape(run))
+    rows, centres = Rows.blank(n_spots, run, lazy), np.empty((n_spots, 2))
     lengths, ids = np.zeros(n_spots + 1, np.int64), np.arange(1, n_spots + 1, dtype=np.uint32)
     counts: list[tuple[csr_matrix, NDArray[np.int64]]] = []
     types: Pieces = []
@@ -90,8 +100,8 @@ def add_spots(
 
     def add_tile(box: Box, wanted: NDArray[np.bool_], first_rows: NDArray[np.int64]) -> None:
         if (tile := classify(box, wanted)) is not None:
-            places = (np.cumsum(wanted, axis=1) + (first_rows[:, None] - 1))[wanted]
-            rows.fill(places, tile, np.arange(len(places)))
+            places = _places(wanted, first_rows)
+            rows.fill(places, tile, tile.owners)
             centres[places, 0], centres[places, 1] = run.grid.centres(tile)
             own = tile.spot_counts(n_genes)
             lengths[places + 1] = np.diff(own.indptr)
@@ -137,7 +147,7 @@ def _label_bins(data: Any, run: Run, jobs: list[Job], tile_size: int | None, cop
         if (tile := classify_tile(job.plan, box)) is not None and (bins := job.bins) is not None:
             spots, numbers, _ = bins.entries(tile.box)
             kept = tile.wanted.ravel()[spots]
-            rows.fill(numbers[kept].astype(np.int64), tile, (np.cumsum(tile.wanted) - 1)[spots[kept]])
+            rows.fill(numbers[kept].astype(np.int64), tile, tile.raster(tile.owners).ravel()[spots[kept]])
             types.append(_label_piece(tile, run))
 
     for job in jobs:
@@ -157,7 +167,7 @@ def _label_bins(data: Any, run: Run, jobs: list[Job], tile_size: int | None, cop
 
 
 def _label_piece(tile: TileResult, run: Run) -> tuple[Box, NDArray]:
-    return tile.box, tile.raster(raster_values(tile.labels.label, len(run.labels)))
+    return tile.box, tile.painted(raster_values(tile.labels.label, len(run.labels)))
 
 
 def _label_raster(pieces: Pieces, run: Run) -> Any:
@@ -171,9 +181,39 @@ def _types(run: Run, record: Record, rows: Rows) -> AnnData:
 def _tiles(job: Job, run: Run, tile_size: int | None) -> list[Box]:
     """Return equal tiles, large beside their padding, but small beside the result and enough for all threads."""
     plan, longer = job.plan, max(job.extent.shape)
-    bytes_per_spot = plan.n_types * (4 * len(plan.windows.radii) + 20) + 60
+    bytes_per_spot = len(plan.named) * (4 * len(plan.windows.radii) + 20) / plan.grain**2 + 60
     largest = np.sqrt(min(_TILE_BYTES / bytes_per_spot, job.survey.area / (4 * max(2, run.n_jobs))))
     return job.tiles(tile_size or -(-longer // int(np.ceil(longer / max(largest, 96, 4 * plan.padding)))))
+
+
+def _matrix_shape(run: Run) -> tuple[int, int]:
+    return len(run.record[names.RADII]), len(run.record[names.CELL_TYPES])
+
+
+def _lazy_confidence(boxes: list[Box], masks: list[NDArray], classify: Classify, shape: tuple[int, int]) -> da.Array:
+    """Return the matrices with a chunk for each band of tiles."""
+    chunks = []
+    for _, band in groupby(zip(boxes, masks, strict=True), key=lambda pair: pair[0].y0):
+        own_boxes, own_masks = map(list, zip(*band, strict=True))
+        if n_rows := sum(map(np.count_nonzero, own_masks)):
+            task = dask.delayed(partial(_matrices, own_boxes, own_masks, classify, shape), pure=False)
+            chunks.append(da.from_delayed(task(), (int(n_rows), *shape), np.float16))
+    return da.concatenate(chunks)
+
+
+def _matrices(boxes: list[Box], masks: list[NDArray], classify: Classify, shape: tuple[int, int]) -> NDArray:
+    firsts, n_rows = _first_rows(boxes, masks)
+    matrices = np.zeros((n_rows, *shape), np.float16)
+    for box, wanted, first_rows in zip(boxes, masks, firsts, strict=True):
+        if (tile := classify(box, wanted)) is not None:
+            copy_rows(tile.matrices(shape[1]), tile.owners, matrices, _places(wanted, first_rows))
+    return matrices
+
+
+def _places(wanted: NDArray[np.bool_], first_rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the table row of each wanted spot of a tile."""
+    sizes = np.count_nonzero(wanted, axis=1)
+    return np.arange(sizes.sum()) + np.repeat(first_rows - (np.cumsum(sizes) - sizes), sizes)
 
 
 def _first_rows(boxes: list[Box], masks: list[NDArray[np.bool_]]) -> tuple[list[NDArray[np.int64]], int]:

@@ -153,7 +153,8 @@ def fixed_bins(
         blank = Labels.blank(len(score), len(cell_types))
         types = np.where(score > 0, probabilities.argmax(axis=1).astype(np.int16), blank.label)
         labels = blank._replace(label=types, candidate=types, score=score, radius=np.where(score > 0, 0, blank.radius))
-        return TileResult(box, wanted, labels, np.ascontiguousarray(probabilities[:, None], np.float16), counts)
+        confidence = np.ascontiguousarray(probabilities[:, None], np.float16)
+        return TileResult(box, wanted, labels, confidence, np.arange(len(score)), counts)
 
     boxes = tiles_touching(squares, SQUARE, 0, extent, _TILE)
     tiles = dict(zip(boxes, thread_map(label, boxes, n_jobs=n_jobs, description="Binning"), strict=True))

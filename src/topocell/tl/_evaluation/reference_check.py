@@ -31,7 +31,9 @@ from .simulate import cell_deviations, simulate_calls
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
-_WINDOWS_PER_FOLD = 1000
+_WINDOWS_PER_FOLD = 60_000
+# How a type's cells vary matters only against its nearest rivals.
+_VARYING_RIVALS = 24
 _FACTORS = 2.0 ** np.arange(-6, 5)
 _MOST_DEPTH = 1e9
 _USUAL_AMBIENT = 0.1
@@ -104,10 +106,11 @@ def check_reference(
 ) -> ReferenceCheck:
     r"""Find which types of a reference can be told apart at a slide's depth and gene panel, before a run.
 
-    For each type, 5,000 windows get a Poisson number of molecules :math:`x` from its profile on the panel, and are
-    labelled :math:`\arg\max_t \sum_g x_g \log p_{tg}`. Single cells are split into five folds, so that the profiles
-    :math:`p` never come from the cells that fill the windows, and the windows vary as those cells do. A window here
-    lies within one cell, so cells' borders and differences between platforms can make a run worse than this.
+    For each type, 5,000 windows (fewer past 60 types, and at least 500) get a Poisson number of molecules :math:`x`
+    from its profile on the panel, and are labelled :math:`\arg\max_t \sum_g x_g \log p_{tg}`. Single cells are split
+    into five folds, so that the profiles :math:`p` never come from the cells that fill the windows, and the windows
+    vary as those cells do. A window here lies within one cell, so cells' borders and differences between platforms can
+    make a run worse than this.
 
     Parameters
     ----------
@@ -237,6 +240,7 @@ def _cross_validate(
     """Return the number of calls by (true type, depth, label)."""
     means, detections = cells.means @ merge, (cells.detections @ merge).sum(axis=1)
     calls = np.zeros((len(means), len(_FACTORS), len(means) + 1))
+    n_windows = int(np.clip(_WINDOWS_PER_FOLD // len(means), 100, 1000))
 
     def diluted(profiles: Floats) -> Floats:
         return np.float32(1 - ambient) * profiles + np.float32(ambient) * profiles.mean(axis=0)
@@ -247,11 +251,18 @@ def _cross_validate(
         split = (fold.means.sum(axis=1) > 0) & (rest.sum(axis=1) > 1e-4 * means.sum(axis=1))
         fitted = smoothed(np.where(split[:, None], rest, means), detections - fold.detections * split)
         fitted, true = (normalised(p * platform) for p in (fitted, np.where(split[:, None], fold.means, means)))
-        weights = np.ascontiguousarray(np.log(diluted(fitted)).T)
-        for t, profile in enumerate(diluted(true)):
-            own = fold.cells[fold.types == t]
-            deviations = (1 - ambient) * cell_deviations(own, weights - weights[:, [t]], _WINDOWS_PER_FOLD, random)
-            calls[t] += simulate_calls(profile, weights, deviations, molecules[t] * _FACTORS[0], len(_FACTORS), random)
+        by_type, true = np.log(diluted(fitted)), diluted(true)
+        # Centred, so that single precision keeps the differences between types.
+        by_type -= by_type.mean(axis=0)
+        weights = np.ascontiguousarray(by_type.T)
+        for t, (profile, mean) in enumerate(zip(true, true @ weights, strict=True)):
+            deviations = np.zeros((n_windows, len(means)), np.float32)
+            if (own := fold.types == t).any():
+                near = np.argsort(-mean)[:_VARYING_RIVALS]
+                contrasts = np.ascontiguousarray((by_type[near] - by_type[t]).T)
+                deviations[:, near] = (1 - ambient) * cell_deviations(fold.cells[own], contrasts, n_windows, random)
+            depth = molecules[t] * _FACTORS[0]
+            calls[t] += simulate_calls(profile, weights, mean, deviations, depth, len(_FACTORS), random)
     return calls
 
 

@@ -19,6 +19,7 @@ from topocell._spots.cores import Core
 from topocell._spots.estimator import train_estimator
 from topocell._spots.grid import Box, tiles_touching
 from topocell._spots.labelling import Rule
+from topocell._spots.owners import choose_owners
 from topocell._spots.rows import copy_rows, rows_to_planes
 from topocell._spots.slide import Slide
 from topocell._spots.softmax import to_half_bits
@@ -236,6 +237,20 @@ def test_the_cascade_equals_its_equation(seed, kind, no_type, grain):
     found = scorer.refined(padded_counts(dense, cascade.reach), tissue[..., 0], solid[..., 0], wanted, (1, 2, 3))
     expected = np.stack([rows[1], 0 * rows[1], rows[3]], axis=1) @ scorer.names
     np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+@given(seeds, st.integers(2, 4))
+def test_a_spot_takes_the_nearest_pixel_whose_type_is_likeliest_when_interpolated(seed, grain):
+    random = np.random.default_rng(seed)
+    pixels, dense = random.random((6, 7)) < 0.8, random.dirichlet([0.5] * 3, (6, 7, 2)).astype(np.float16)
+    spots = np.kron(pixels[1:-1, 1:-1], np.ones((grain, grain), bool)) & (random.random((4 * grain, 5 * grain)) < 0.9)
+    owners = choose_owners(dense[pixels], pixels, spots, grain, 1)
+    places, beliefs = np.argwhere(pixels), dense[pixels][:, 1].astype(float)
+    for spot, owner in zip(np.argwhere(spots), owners, strict=True):
+        weights = np.maximum(1 - np.abs(places - (spot + 0.5) / grain - 0.5), 0).prod(axis=1)
+        types, interpolated = beliefs.argmax(axis=1), weights @ beliefs
+        assert interpolated[types[owner]] >= interpolated[types[weights > 1e-9]].max() - 1e-9
+        assert np.abs(places[owner] - 1 - spot // grain).max() <= 1
 
 
 @given(seeds)

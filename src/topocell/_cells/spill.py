@@ -53,7 +53,8 @@ def _unmix(
     shares, own, gained = np.ones(len(genes), np.float32), np.zeros(profiles.shape), np.empty(profiles.shape[1])
     for cell in range(len(types)):
         mixed, label = mixture[cell], types[cell]
-        gained[:] = 0
+        for other in range(len(gained)):
+            gained[other] = 0
         for i in range(ends[cell], ends[cell + 1]):
             rates, total = profiles[genes[i]], 1e-30
             for other in range(len(rates)):
@@ -62,9 +63,10 @@ def _unmix(
                 gained[other] += counts[i] / total * rates[other]
             shares[i] = mixed[label] * rates[label] / total
             own[genes[i], label] += counts[i] * shares[i]
+        total = 0.0
         for other in range(len(gained)):
             gained[other] = gained[other] * mixed[other] + prior[cell, other]
-        total = gained.sum()
+            total += gained[other]
         for other in range(len(gained)):
             mixed[other] = gained[other] / total
     return shares, own

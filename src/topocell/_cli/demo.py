@@ -40,7 +40,7 @@ def demo(output: Path | None, overwrite: bool, size: int, rng: int, n_jobs: int 
         step(f"Simulating a tissue of {size} × {size} spots, and single cells as its reference")
         sdata = tc.datasets.synthetic_tissue(size=size, rng=rng)
         reference = tc.datasets.synthetic_reference(rng=rng)
-        step("Labelling (the first run also compiles the kernels)")
+        step("Labelling")
         tc.tl.topact(sdata, reference, n_jobs=n_jobs)
         scores = tc.tl.score_labels(sdata)
 

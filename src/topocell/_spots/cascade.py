@@ -15,6 +15,7 @@ from .._jit import kernel
 from .blur import blur, hann
 from .constants import CONSTANTS
 from .grid import centre
+from .lanes import LANES, load, loadable, store
 from .softmax import softmax_columns
 
 Raster = NDArray[np.float32]
@@ -101,10 +102,11 @@ class Cascade(NamedTuple):
         _beliefs(
             sums,
             sums if context is None else context,
-            np.ascontiguousarray(scale),
+            loadable(scale),
             np.array(per_component, np.float32),
             np.float32(boldness * step.genes),
             np.float32(0 if context is None else step.context),
+            np.zeros((len(prior), scale.shape[1] + LANES), np.float32),
             beliefs,
         )
         return beliefs
@@ -124,22 +126,25 @@ def _beliefs(
     per_component: NDArray,
     per_nat: np.float32,
     per_belief: np.float32,
+    odds: NDArray,
     beliefs: NDArray,
 ) -> None:
     (height, width), n = scale.shape, per_component.shape[1]
     s, c = (len(sums) - height) // 2, (len(context) - height) // 2
-    scratch = np.empty((2, width), np.float32)
+    pitch, length = sums.shape[2], odds.shape[1]
     for y in range(height):
-        molecules, spots = sums[y + s, SOLID_MOLECULES, s:], sums[y + s, SOLID_SPOTS, s:]
-        for k in range(n):
-            odds, genes, around = beliefs[y, k], sums[y + s, k, s:], context[y + c, k, c:]
-            per_molecule, per_spot, base = per_component[0, k], per_component[1, k], per_component[2, k]
-            for x in range(width):
-                odds[x] = (
-                    per_nat * genes[x]
-                    + per_molecule * molecules[x]
-                    + per_spot * spots[x]
-                    + per_belief * around[x]
-                    + base
+        own, around = (y + s) * sums.shape[1] * pitch + s, (y + c) * context.shape[1] * context.shape[2] + c
+        for x in range(0, width, LANES):
+            molecules = load(sums, own + (sums.shape[1] + SOLID_MOLECULES) * pitch + x)
+            spots = load(sums, own + (sums.shape[1] + SOLID_SPOTS) * pitch + x)
+            for k in range(n):
+                store(
+                    odds,
+                    k * length + x,
+                    per_nat * load(sums, own + k * pitch + x)
+                    + per_component[0, k] * molecules
+                    + per_component[1, k] * spots
+                    + per_belief * load(context, around + k * context.shape[2] + x)
+                    + per_component[2, k],
                 )
-        softmax_columns(beliefs[y], scale[y], scratch)
+        softmax_columns(odds, scale[y], beliefs[y])

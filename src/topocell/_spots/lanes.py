@@ -136,13 +136,13 @@ def peak(_context: Any, values: Any) -> Any:
 
 @_intrinsic
 def larger(_context: Any, values: Any, others: Any) -> Any:
-    """Return the greater in each lane, or of two scalars."""
+    """Return the greater in each lane. `others` may be a scalar."""
 
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        own, other = (_repeated(builder, arg) for arg in args) if values == _lanes else args
+        own, other = (_repeated(builder, arg) for arg in args)
         return builder.select(builder.fcmp_ordered(">", own, other), own, other)
 
-    return values(values, _lanes if others == _lanes else types.float32), generate
+    return _lanes(_lanes, _lanes if others == _lanes else types.float32), generate
 
 
 def _define(sign: Any, instruction: Any) -> None:
@@ -155,6 +155,5 @@ def _define(sign: Any, instruction: Any) -> None:
         )
 
 
-for _name in ("add", "sub", "mul"):
-    for _sign in (_name, f"i{_name}"):
-        _define(getattr(operator, _sign), getattr(ir.IRBuilder, f"f{_name}"))
+for _name, _instruction in {"add": "fadd", "iadd": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define(getattr(operator, _name), getattr(ir.IRBuilder, _instruction))

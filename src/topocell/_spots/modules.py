@@ -3,6 +3,7 @@
 import numpy as np
 
 from .constants import CONSTANTS
+from .lanes import LANES
 from .mixture import Tally
 from .profiles import Floats, normalised
 from .softmax import softmax_columns
@@ -28,9 +29,10 @@ def shrunk_ratios(tally: Tally, frequencies: Floats) -> tuple[Floats, Floats]:
     band = np.minimum(np.log2(frequencies / frequencies.min()) // 2, _BANDS - 1).astype(np.intp)
     n, sizes = len(shares), np.ones((len(modules), _BANDS), np.float32)
     by_gene = np.hstack([observed, expected, np.eye(_BANDS, dtype=np.float32)[band]], dtype=np.float32)
+    padded, members = np.pad(by_gene, [(0, LANES), (0, 0)]), np.empty((len(modules), len(by_gene)), np.float32)
     for _ in range(_ROUNDS):
-        members = np.hstack([np.log(modules), -modules, np.log(sizes)], dtype=np.float32) @ by_gene.T
-        softmax_columns(members, np.ones(len(by_gene), np.float32), np.empty((2, len(by_gene)), np.float32))
+        terms = np.hstack([np.log(modules), -modules, np.log(sizes)], dtype=np.float32)
+        softmax_columns(terms @ padded.T, np.ones(len(by_gene), np.float32), members)
         sums = members @ by_gene + 1
         sizes, modules = sums[:, 2 * n :], sums[:, :n] / sums[:, n : 2 * n]
 

@@ -103,7 +103,7 @@ class Plan:
             return self.windows.reach
         if self.local is not None:
             return self.local_cascade.margin + self.windows.reach
-        return max(scorer.cascade.reach for scorer in self.scorers)
+        return max(scorer.cascade.reach for scorer in self.scorers) + self.grain * (self.grain > 1)
 
     @property
     def padding(self) -> int:

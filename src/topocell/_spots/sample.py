@@ -148,7 +148,7 @@ def draw_sample(core: Core, slide: Slide, extent: Box, n_genes: int, run: Mapper
     # Many windows wide, but small enough for the sample to reach every part of the slide.
     side = int(np.clip(max(np.sqrt(_PATCH_MOLECULES / core.density), 24 * core.scale), 12, 512))
     patches = tiles_touching(core.squares, SQUARE, 0, extent, side)
-    draws = _draws(*np.array([(patch.y0 - extent.y0, patch.x0 - extent.x0) for patch in patches]).T // side)
+    draws = _draws(*np.array([(p.y0 - extent.y0, p.x0 - extent.x0) for p in patches]).T.copy() // side)
     wanted = CONSTANTS.sample * np.clip(n_genes / 5000, 1, _LARGEST_SAMPLE)
     wanted = max(wanted, _FEWEST_PATCHES * side**2 * core.density)  # of very deep bins
     # A power of √2, so that a few molecules more or less draw the same sample.

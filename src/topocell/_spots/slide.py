@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from .._jit import kernel
+from .._jit import kernel, nested
 from .batches import Batch
 from .grid import Box
 
@@ -169,7 +169,7 @@ def _row_sums(starts: NDArray, counts: NDArray) -> NDArray:
     return sums
 
 
-@kernel
+@nested
 def _first_places(keys: NDArray, n_keys: int) -> NDArray:
     """Return where each key's run begins once the keys are sorted."""
     places = np.zeros(n_keys + 1, np.uint32)

@@ -7,44 +7,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._jit import inner, kernel
-from .lanes import larger
+from .lanes import LANES, larger, load, repeat, store
 
 _F = np.float32
 
 
 @inner
 def exp_negative(x: Any) -> Any:
-    """Return exp(x) for x ≤ 0 within 3e-6, as the 32nd power of a short series. The library's exp is scalar."""
+    """Return exp(x) in lanes, for x ≤ 0 within 3e-6, as the 32nd power of a short series."""
     x = larger(x, _F(-30)) * _F(1 / 32)
     value = _F(1) + x * (_F(1) + x * (_F(1 / 2) + x * (_F(1 / 6) + x * (_F(1 / 24) + x * _F(1 / 120)))))
     for _ in range(5):
-        value *= value
+        value = value * value
     return value
 
 
 @kernel
-def softmax_columns(scores: NDArray, weights: NDArray, scratch: NDArray) -> None:
-    """Turn each column of scores (type, x) into probabilities times `weights[x]`, in place."""
-    n = scores.shape[1]
-    peak, total = scratch[0], scratch[1]
-    for x in range(n):
-        peak[x] = -np.inf
-        total[x] = 0
-    for t in range(len(scores)):
-        row = scores[t]
-        for x in range(n):
-            peak[x] = row[x] if row[x] > peak[x] else peak[x]
-    for t in range(len(scores)):
-        row = scores[t]
-        for x in range(n):
-            row[x] = exp_negative(row[x] - peak[x])
-            total[x] += row[x]
-    for x in range(n):
-        total[x] = weights[x] / total[x]
-    for t in range(len(scores)):
-        row = scores[t]
-        for x in range(n):
-            row[x] *= total[x]
+def softmax_columns(scores: NDArray, weights: NDArray, out: NDArray) -> None:
+    """Set ``out[:, x]`` to the softmax of ``scores[:, x]`` times ``weights[x]``. The scores are overwritten.
+
+    They have at least `LANES` columns more than `out`.
+    """
+    (n, width), pitch = out.shape, scores.shape[1]
+    for x in range(0, width, LANES):
+        highest, sums = repeat(-np.inf), repeat(0)
+        for t in range(n):
+            highest = larger(highest, load(scores, t * pitch + x))
+        for t in range(n):
+            own = exp_negative(load(scores, t * pitch + x) - highest)
+            store(scores, t * pitch + x, own)
+            sums += own
+        unit = load(weights, x) / sums
+        for t in range(n):
+            store(scores, t * pitch + x, load(scores, t * pitch + x) * unit)
+    for t in range(n):
+        for x in range(0, width, LANES):
+            store(out, t * width + x, load(scores, t * pitch + x))
 
 
 @kernel

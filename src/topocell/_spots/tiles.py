@@ -8,6 +8,7 @@ from scipy.sparse import csr_matrix
 
 from .grid import Box, centre, coarsened, paste
 from .labelling import Labels
+from .owners import choose_owners
 from .plan import Plan
 from .slide import SpotCounts
 from .tissue import tissue_masks, tissue_reach
@@ -105,12 +106,17 @@ def _confidence(
     judged = wanted & centre(tissue, box.shape) if refined else wanted
     for (region, _), scorer in zip(plan.tissue, plan.scorers, strict=True):
         if (own := judged & region.mask(box)).any():
-            pixels = np.ascontiguousarray(coarsened(own, grain))
-            numbers = np.cumsum(pixels).reshape(pixels.shape) + (sum(map(len, parts)) - 1)
-            np.copyto(owners, numbers.repeat(grain, axis=1).repeat(grain, axis=0), where=own)
-            parts.append(
-                scorer.refined(counts, tissue, solid, pixels, windows.radii)
-                if refined
-                else scorer.confidence(counts, own, windows)
-            )
+            if not refined:
+                found, rows = scorer.confidence(counts, own, windows), np.arange(np.count_nonzero(own))
+            elif grain == 1:
+                found, rows = (
+                    scorer.refined(counts, tissue, solid, own, windows.radii),
+                    np.arange(np.count_nonzero(own)),
+                )
+            else:
+                pixels = np.ascontiguousarray(coarsened(centre(tissue, box.pad(grain).shape), grain))
+                found = scorer.refined(counts, tissue, solid, pixels, windows.radii)
+                rows = choose_owners(found, pixels, own, grain, windows.radii.index(scorer.cascade.steps[-1].radius))
+            owners[own] = rows + sum(map(len, parts))
+            parts.append(found)
     return np.concatenate(parts), owners[wanted]

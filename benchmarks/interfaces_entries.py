@@ -170,6 +170,16 @@ STUDY = {
     "pl.patch_gallery": on("tl.mph_landscape, patches"),
     "pl.ring_profile": lambda s: given(*s.cohort("tl.ring_profile")),
     "pl.compare_groups": on("get.cohort_table", "IMMUNE"),
+    "datasets.synthetic_arrangement": lambda s: given(n_samples=3, n_images=max(1, round(s.scale))),
+    "tl.structures": on("datasets.synthetic_arrangement", of="tumour"),
+    "get.structures": on("tl.structures"),
+    "get.infiltration": on("tl.structures"),
+    "pl.structures": on("tl.structures", section="ring_1_1", cell_types="immune"),
+    "pl.infiltration": on("tl.structures", cell_types="immune", groupby="condition"),
+    # A new seed for each call, since the last cohort's measures are kept.
+    "tl.compare_arrangement": on("datasets.synthetic_arrangement", "condition", around="tumour", rng=None),
+    "pl.compare_arrangement": on("tl.compare_arrangement"),
+    "pl.arrangement": lambda s: given(s.after("datasets.synthetic_arrangement"), s.after("tl.compare_arrangement")),
 }
 
 MANY = "tl.mph_landscape, many clouds"

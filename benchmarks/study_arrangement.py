@@ -102,7 +102,7 @@ def power(repeats):
     for shape, options in settings:
         for other in ("scattered", "clumps", "ring"):
             rows = []
-            for seed in range(1000, 1000 + (repeats or 50)):
+            for seed in range(1000, 1000 + (repeats or 40)):
                 parts = [
                     tc.datasets.synthetic_arrangement(condition, shape=shape, rng=2 * seed + number, **options)
                     for number, condition in enumerate([other, "ring"])

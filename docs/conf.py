@@ -43,6 +43,8 @@ nb_execution_mode = "force"
 nb_execution_timeout = 900
 nb_execution_raise_on_error = True
 nb_execution_show_tb = True
+if not Path(os.environ.get("TOPOCELL_DATA", ""), "cohort-tnbc", "cells.parquet").exists():  # which has no download
+    nb_execution_excludepatterns = ["cohort_arrangement.ipynb"]
 nb_execution_in_temp = True
 nb_merge_streams = True
 # The notebooks' kernels inherit these: their figures need the inline backend, and a page needs no progress bars.

@@ -13,7 +13,7 @@ METHODS = {
     "_transcripts": "Reading transcripts",
     "_topact": "TopACT",
     "_evaluation": "Evaluation",
-    "_study": "Cells, patches and cohorts",
+    "_study": "Cells, structures and cohorts",
     "_landscapes": "Persistence landscapes",
     "_cytometry": "Cytometry",
     "_results": "Saving results",

@@ -30,3 +30,9 @@ def zone_ratios(borders: Borders, cells: Places) -> tuple[list[float], list[floa
     inside, outside = area[0] / area.sum(), count[1:].sum()
     margin = area[1] / max(area[1:].sum(), 1)
     return [count[0], count[0] * (1 - inside), count[1]], [count.sum() * inside, outside * inside, outside * margin]
+
+
+def excess_cover(borders: Borders, cells: Places, n_kept: float) -> float:
+    """Return how much more border `n_kept` of the cells outside cover than as many random places outside would."""
+    own, sites = (places.take(places.distance > 0) for places in (cells, borders.tissue))
+    return float(borders.covered(own, n_kept).sum() - borders.covered(sites, n_kept, replace=True).sum())

@@ -112,10 +112,10 @@ class Borders:
         near = (cells.distance >= -self.rule.spacing) & (cells.distance <= self.rule.width)
         return np.sort(cells.vertex[near & (self._seen[cells.vertex] > 0)])
 
-    def covered(self, cells: Places, n_kept: float | None = None) -> Floats:
+    def covered(self, cells: Places, n_kept: float | None = None, *, replace: bool = False) -> Floats:
         """Return each structure's length of border that cells cover, each a margin's width or a twelfth of it.
 
-        With `n_kept`, that is its mean over all the ways to keep so many of the cells.
+        With `n_kept`, that is its mean over all the ways to draw so many of the cells, once or with replacement.
         """
         lining, n = self._lining(cells), len(cells.vertex)
         turns = np.sort(self._along[lining] + np.outer([-1, 0, 1], self._lengths[self._ring[lining]]), None)
@@ -124,6 +124,8 @@ class Borders:
         kept, near = min(n, n if n_kept is None else n_kept), np.arange(count.max() + 1)
         # The hypergeometric chance that none of the cells near a vertex is kept.
         missed = np.cumprod(np.r_[1, np.clip(1 - kept / np.maximum(n - near[:-1], 1), 0, 1)])
+        if replace and n_kept is not None:
+            missed = (1 - near / max(n, 1)) ** n_kept
         return np.bincount(self._owner[self._ring], self._seen * (1 - missed[count]))
 
     def widest_gaps(self, cells: Places) -> Floats:

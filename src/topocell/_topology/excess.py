@@ -11,7 +11,7 @@ SIZES = 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512
 _NEIGHBOURS = 5
 # In units of the distance between evenly spread points. Random ones have a codensity near 4.6.
 _GRID = Grid(np.linspace(0, 6, 13), np.linspace(0, 1.5, 13))
-_POINTS_DRAWN, _FEWEST_DRAWS, _MOST_DRAWS = 512, 2, 8
+_POINTS_DRAWN, _FEWEST_DRAWS, _MOST_DRAWS = 512, 4, 8
 
 
 def shape_of(xy: np.ndarray, size: int, area: float, rng: np.random.Generator, jitter: float = 0) -> np.ndarray:

@@ -62,8 +62,8 @@ def compare_arrangement(
     ``margin``
         Its density in the margins around the structures, over that in all the tissue outside them.
     ``enclosure``
-        The share of the borders that the type lines, less what an even spread would. Every image is thinned to the same
-        density.
+        The share of the borders that the type's cells outside line, less what random places outside would. Every image
+        is thinned to the same density.
     ``clustering``, ``landscape``
         How much closer the type's cells are to each other (log₂), and how much higher the landscape of their loops is,
         than for as many random cells of the image. Every image is thinned to the same number. A difference must also

@@ -1,13 +1,14 @@
 """Every type's abundance and arrangement in every section of a cohort."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from ..._cells.arrangement import common_level, rows_by_type, zone_ratios
-from ..._cells.borders import Borders
+from ..._cells.arrangement import common_level, excess_cover, rows_by_type, zone_ratios
+from ..._cells.borders import Borders, Places
 from ..._cells.structures import Rule
 from ..._data.records import digest
 from ..._data.study import keys
@@ -81,8 +82,14 @@ def measure(tissues: Tissues, types: list[str], rule: Rule, found: Outlines, see
 def _measure(scenes: list[_Scene], listed: NDArray, rule: Rule, seed: int, n_jobs: int | None) -> Measured:
     areas = rule.spacing**2 * np.array([max(len(scene.sites), 1) for scene in scenes])
     counts = np.array([list(map(len, scene.members)) for scene in scenes], float)
-    densities, bordered = counts / areas[:, None], np.array([len(scene.polygons) > 0 for scene in scenes])
-    enough = bordered[:, None] & (counts >= _FEWEST_IN_A_SECTION)
+    placed = thread_map(partial(_placed, rule=rule), scenes, n_jobs=n_jobs, description="Distances")
+    # Enclosure is of the cells and the tissue outside, so that staying out of the structures is no ring.
+    n_outside, sites_outside = np.zeros(counts.shape), np.ones(len(scenes))
+    for section, (borders, cells) in enumerate(placed):
+        if borders is not None:
+            n_outside[section] = [np.count_nonzero(own.distance > 0) for own in cells]
+            sites_outside[section] = max(1, np.count_nonzero(borders.tissue.distance > 0))
+    densities, enough = n_outside / sites_outside[:, None], n_outside >= _FEWEST_IN_A_SECTION
     levels = np.array([common_level(own[chosen]) for own, chosen in zip(densities.T, enough.T, strict=True)])
     commons = [common_level(own[own >= SIZES[0]]) for own in counts.T]
     sizes = [max(size for size in SIZES if size <= common) for common in commons]
@@ -91,16 +98,14 @@ def _measure(scenes: list[_Scene], listed: NDArray, rule: Rule, seed: int, n_job
         scene, area = scenes[section], areas[section]
         totals, weights, one_outside = np.zeros((3, len(sizes), len(keys.MEASURES)))
         totals[:, _ABUNDANCE], weights[:, _ABUNDANCE] = counts[section], area / _AREA * listed[section]
-        if bordered[section]:
-            borders, ratios = Borders(scene.polygons, scene.sites, rule), [_OVERLAP, _INFILTRATION, _MARGIN]
-            located, inside = borders.locate(scene.xy), np.mean(borders.tissue.distance <= 0)
+        borders, by_type = placed[section]
+        if borders is not None:
+            inside, ratios = np.mean(borders.tissue.distance <= 0), [_OVERLAP, _INFILTRATION, _MARGIN]
             one_outside[:, _INFILTRATION] = counts[section] * inside * (inside < 1)
-            for number, rows in enumerate(scene.members):
-                cells = located.take(rows)
+            for number, cells in enumerate(by_type):
                 totals[number, ratios], weights[number, ratios] = zone_ratios(borders, cells)
                 if enough[section, number] and densities[section, number] >= levels[number]:
-                    own, even = (borders.covered(each, levels[number] * area) for each in (cells, borders.tissue))
-                    totals[number, _ENCLOSURE] = own.sum() - even.sum()
+                    totals[number, _ENCLOSURE] = excess_cover(borders, cells, levels[number] * sites_outside[section])
                     weights[number, _ENCLOSURE] = borders.seen_lengths.sum()
         both, excess = np.stack([totals, totals], axis=-1), _excess(scene, sizes, area, rule.spacing, seed)
         both[:, _CLUSTERING:], weights[:, _CLUSTERING:] = np.nan_to_num(excess), ~np.isnan(excess[..., 0])
@@ -108,6 +113,14 @@ def _measure(scenes: list[_Scene], listed: NDArray, rule: Rule, seed: int, n_job
 
     parts = thread_map(in_section, range(len(scenes)), n_jobs=n_jobs, description="Measuring")
     return Measured(*map(np.stack, zip(*parts, strict=True)))
+
+
+def _placed(scene: _Scene, rule: Rule) -> tuple[Borders | None, list[Places]]:
+    """Return a section's borders, if it has any, and where each type's cells lie."""
+    if not len(scene.polygons):
+        return None, []
+    borders = Borders(scene.polygons, scene.sites, rule)
+    return borders, list(map(borders.locate(scene.xy).take, scene.members))
 
 
 def _excess(scene: _Scene, sizes: list[int], area: float, spacing: float, seed: int) -> NDArray:

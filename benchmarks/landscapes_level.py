@@ -59,7 +59,7 @@ def single_clouds(n_points: int, n_clouds: int = 500) -> float:
     return rejected / n_clouds
 
 
-def random_spots(n_slides: int = 20) -> pd.DataFrame:
+def random_spots(n_slides: int = 12) -> pd.DataFrame:
     """Return the share of clouds of spots that `landscape_null` rejects, where the cells have their types at random."""
     squares, rows = [box(x, y, x + 119, y + 119) for x in (0, 120, 240) for y in (0, 120, 240)], []
     for seed in range(1000, 1000 + n_slides):

@@ -118,8 +118,9 @@ def measure(name, xy, options):
 def scale(data_dir):
     rng, region = np.random.default_rng(0), data.hypoxic_region(data_dir)
     axis = axis_to(np.ptp(region[:, 0]) / 20)
-    angles = rng.uniform(0, 2 * np.pi, 5000)
+    angles = rng.uniform(0, 2 * np.pi, 20_000)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    ring = circle * rng.normal(1, 0.01, (len(circle), 1))
     print("| Cloud | Points | Seconds | Peak memory (MB) |\n|---|--:|--:|--:|", flush=True)
     for case in (
         ("Hypoxic region, radii to 1/20 of its width", region, {"radii": axis, "codensities": axis}),
@@ -127,8 +128,9 @@ def scale(data_dir):
         ("Uniform", rng.random((10_000, 2)), {}),
         ("Uniform", rng.random((100_000, 2)), {}),
         ("Full lattice", lattice(316**2, 316, rng), {}),
-        ("Thin ring", circle * rng.normal(1, 0.01, (len(circle), 1)), {}),
-        ("Exact circle", circle, {}),
+        ("Thin ring", ring[:5000], {}),
+        ("Thin ring", ring, {}),
+        ("Exact circle", circle[:5000], {}),
     ):
         process = multiprocessing.get_context("spawn").Process(target=measure, args=case)
         process.start()

@@ -30,7 +30,7 @@ def scores(tallies):
 
 
 def cohort(seeds):
-    classifier, glomeruli, rows = tc.tl.train_classifier(kidney_reference()), 0, []
+    classifier, glomeruli, outlines, rows = tc.tl.train_classifier(kidney_reference()), 0, 0, []
     for seed in seeds:
         sections = tc.datasets.synthetic_cohort(reference=kidney_profiles(), n_samples=5, rng=seed)
         for sdata in sections.values():
@@ -41,6 +41,15 @@ def cohort(seeds):
             tc.tl.ring_profile(sdata, cell_type="IMMUNE")
             found = sdata["patches_table"].obs.query("kind == 'structure'")[["x", "y"]]
             glomeruli += tally(sdata["true_glomeruli"].get_coordinates(), found, 20)
+        tc.tl.structures(sections, of="PODS")
+        for sdata in sections.values():
+            centres = sdata["structures"].centroid.get_coordinates()
+            outlines += tally(sdata["true_glomeruli"].get_coordinates(), centres, 20)
+        rings = tc.get.structures(sections, cell_types="IMMUNE").groupby("condition", observed=True)["ring"].mean()
+        result = tc.tl.compare_arrangement(
+            sections, "condition", around="PODS", cell_types="IMMUNE", groups=["scattered", "ring"]
+        )
+        print(rings, result[["measure", "mean_group", "mean_reference", "q_value"]], sep="\n")
         table = tc.get.cohort_table(sections).query("kind == 'structure'")
         tests = tc.tl.compare_groups(table, ["IMMUNE", "ring_ratio"])
         rows.append(tests[["value", "group", "reference", "mean_group", "mean_reference", "p_value", "p_adjusted"]])
@@ -50,7 +59,7 @@ def cohort(seeds):
         heights = stored["clouds"].assign(height=stored["landscapes"][:, 0].max(axis=(1, 2)))
         print(f"Seed {seed}: landscapes of rings against scattered cells, p = {stored['test']['p_value']:.2g}")
         print(heights.groupby("condition", observed=True)["height"].agg(["mean", "min", "max"]).round(1))
-    print(scores({"glomeruli": glomeruli}).round(3), pd.concat(rows).to_string(), sep="\n")
+    print(scores({"patches": glomeruli, "structures": outlines}).round(3), pd.concat(rows).to_string(), sep="\n")
 
 
 def null(seeds):

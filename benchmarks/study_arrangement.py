@@ -102,7 +102,7 @@ def power(repeats):
     for shape, options in settings:
         for other in ("scattered", "clumps", "ring"):
             rows = []
-            for seed in range(1000, 1000 + (repeats or 40)):
+            for seed in range(1000, 1000 + (repeats or 30)):
                 parts = [
                     tc.datasets.synthetic_arrangement(condition, shape=shape, rng=2 * seed + number, **options)
                     for number, condition in enumerate([other, "ring"])
@@ -120,7 +120,7 @@ def power(repeats):
 def speed(_):
     adata = cohort("diabetes")
     compare(cohort("tnbc"), "tnbc")  # compiles
-    for copies in (1, 4, 10):
+    for copies in (1, 4):
         repeated = ad.concat([adata] * copies, label="copy", index_unique="-")
         for column in ("image", "patient"):
             repeated.obs[column] = pd.Categorical(repeated.obs[column].astype(str) + repeated.obs["copy"].astype(str))

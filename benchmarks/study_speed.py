@@ -1,4 +1,4 @@
-"""Cells and patches beside tl.topact on the same slide.
+"""CPU seconds of cells, patches and structures beside tl.topact on the same slide.
 
 python benchmarks/study_speed.py --size 2000 [--store FOLDER] [--repeats 3]
 """
@@ -20,14 +20,15 @@ STEPS = {
     "patches": lambda sdata: tc.tl.patches(sdata, around="PODS", size=150),
     "patch_counts": tc.tl.patch_counts,
     "ring_profile": lambda sdata: tc.tl.ring_profile(sdata, cell_type="IMMUNE"),
+    "structures": lambda sdata: tc.tl.structures(sdata, of="PODS"),
     "nearest_distance": tc.tl.nearest_distance,
 }
 
 
 def seconds(function, *args, **options):
-    start = time.perf_counter()
+    start = time.process_time()
     function(*args, **options)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def measure(size, store, repeats):

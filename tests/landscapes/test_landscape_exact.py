@@ -156,3 +156,17 @@ def test_rounded_equals_the_published_tumour_landscapes(data_dir):
     ]
     assert len(errors) == 212
     assert max(errors) < 1e-3
+
+
+@pytest.mark.parametrize(("spread", "lattice"), [(0, None), (0.01, None), (0.06, None), (0.02, 80)])
+def test_ruling_out_boxes_across_a_hole_changes_nothing(spread, lattice, monkeypatch):
+    rng = np.random.default_rng(0)
+    angles = rng.uniform(0, 2 * np.pi, 1200)
+    xy = np.c_[np.cos(angles), np.sin(angles)] * rng.normal(1, spread, (1200, 1))
+    found = []
+    for usual in (0, 1200):
+        monkeypatch.setattr("topocell._topology.presentation._USUALLY_SEEN", usual)
+        tc.tl.mph_landscape(adata := data.table(xy if lattice is None else np.rint(lattice * xy)))
+        found.append(adata.uns["mph_landscape"]["landscapes"])
+    assert found[0].max() > 0.5
+    np.testing.assert_allclose(*found, rtol=0, atol=1e-12)

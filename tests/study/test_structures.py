@@ -162,6 +162,14 @@ def test_images_are_kept_apart_through_saving_subsetting_and_renaming(images, tm
     assert tc.get.landscapes(images).obs["ImageNumber"].tolist() == ["1.1", "b", "b"]
 
 
+def test_images_under_another_name_are_not_pooled(images):
+    adata = ad.AnnData(obs=images.obs[["cell_type"]].assign(file=images.obs["ImageNumber"]), obsm=dict(images.obsm))
+    with pytest.raises(ValueError, match=r"'file'.*section_key="):
+        tc.tl.structures(adata, of="tumour")
+    tc.tl.structures(adata, of="tumour", section_key="file")
+    assert tc.get.structures(adata)["structure"].nunique() == 3
+
+
 def test_changed_cells_are_refused(images):
     retyped = images.copy()
     retyped.obs.iloc[:50, 0] = "tumour"

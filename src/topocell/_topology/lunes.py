@@ -10,7 +10,8 @@ points w for which uw and vw both come before uv (Koyama, Mémoli, Robins and Tu
 - A point of the *lens*, where the angle uwv exceeds 150°, is joined to the whole lune.
 
 An edge with a point in its lens, or with two joined halves, when it enters therefore never matters.
-That is true of nearly all pairs, and most are ruled out a box of the tree at a time.
+That is true of nearly all pairs, and most are ruled out a box of the tree at a time: here by the points near v, and
+in `chords` across a hole.
 """
 
 import math
@@ -18,6 +19,7 @@ import math
 import numpy as np
 
 from .._jit import inner, kernel, leading_zeros, trailing_zeros
+from .chords import far_box_is_idle
 from .tree import BOTTOM, FIRST, LEAF_SIZE, LEFT, RIGHT, STACK_SIZE, TOP, push_children, squared, squared_gap
 
 _LEVELS_AT_ONCE = 4  # of the tree, in a search of a lune
@@ -157,6 +159,7 @@ def _look_around(
     v: int,
     limit: int,
     longest: float,
+    usual: int,
     nearest: np.ndarray,
     reach: np.ndarray,
     seen: np.ndarray,
@@ -164,7 +167,8 @@ def _look_around(
     """Visit the points below `limit` that nearer ones may not hide from v, and return their count.
 
     Fills `seen` with each one's number and sector and, for each sector, `nearest` with its nearest point
-    and `reach` with the squared length beyond which no edge matters.
+    and `reach` with the squared length beyond which no edge matters. Once more than `usual` points are seen, v looks
+    across a hole, and far boxes are ruled out whole.
     """
     x, y = xy[v, 0], xy[v, 1]
     for sector in range(_SECTORS):
@@ -175,6 +179,8 @@ def _look_around(
         node = stack[size]
         gap = squared_gap(boxes, node, x, y)
         if (boxes[FIRST, node] >= limit) | (gap > longest) or (gap > 0 and _hidden(boxes, node, x, y, gap, reach)):
+            continue
+        if count > usual and far_box_is_idle(boxes, leaves, stack[size:], node, x, y, limit):
             continue
         if node < len(leaves):
             size = push_children(boxes, node, x, y, stack, size)
@@ -235,6 +241,7 @@ def edges_and_cycles(
     boxes: np.ndarray,
     leaves: np.ndarray,
     max_edge: float,
+    usual: int,
     start: int,
     edges: np.ndarray,
     cycles: np.ndarray,
@@ -254,7 +261,7 @@ def edges_and_cycles(
         if n_edges + v > len(edges) or n_cycles + 2 * v > len(cycles):
             return v, n_edges, n_cycles
         now = present[v]
-        for row in range(_look_around(xy, boxes, leaves, stack, v, now, longest, nearest, reach, seen)):
+        for row in range(_look_around(xy, boxes, leaves, stack, v, now, longest, usual, nearest, reach, seen)):
             u, sector = seen[row, 0], seen[row, 1]
             length = squared_length(xy, u, v)
             if (u > v) | (length > reach[sector]) | (math.sqrt(length) > max_edge):

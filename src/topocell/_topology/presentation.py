@@ -14,6 +14,7 @@ MAX_CYCLES = 20_000_000
 # Points closer than this share of the largest coordinate differ by rounding alone, and count as one.
 _SAME_POINT = 2.0**-46
 _BUFFER_ROWS = 4  # for each point
+_USUALLY_SEEN = 400  # points from one point, unless it looks across a hole
 _CACHED_SPLITS = 1 << 14
 
 
@@ -103,7 +104,7 @@ def _search(
     point = total = 0
     while point < n:
         point, n_edges, n_cycles = edges_and_cycles(
-            xy, present, *tree, float(max_edge), point, edge_buffer, cycle_buffer
+            xy, present, *tree, float(max_edge), _USUALLY_SEEN, point, edge_buffer, cycle_buffer
         )
         edges.append(edge_buffer[:n_edges].copy())
         if keep_cycles:

@@ -42,8 +42,7 @@ DEPTH = "slide_depth"
 
 # The measures of tl.compare_arrangement.
 AT_BORDERS = "overlap", "infiltration", "margin", "enclosure"
-OF_LANDSCAPES = "clustering", "landscape"
-MEASURES = "abundance", *AT_BORDERS, *OF_LANDSCAPES
+MEASURES = "abundance", *AT_BORDERS, "clustering", "landscape"
 
 
 def structure_columns(key: str) -> list[str]:

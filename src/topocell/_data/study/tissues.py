@@ -34,6 +34,8 @@ from . import keys
 from .cohort import Design, naming, sections_of, with_design
 from .section import Section, types_in
 
+_SMALLEST_IMAGE = 20  # cells
+
 
 @dataclass
 class Tissue:
@@ -117,6 +119,8 @@ def tissues_of(
         members = {str(name): each for name, each in (data.items() if isinstance(data, Mapping) else enumerate(data))}
     else:
         members = {"": data}
+    if cell_type_key in also:
+        raise ValueError(f"{cell_type_key!r} is the column of types. Groups and samples must be columns of patients.")
     if not members:
         raise ValueError("The cohort has no sections.")
     tissues: Tissues = {}
@@ -215,15 +219,27 @@ def _table_of_cells(slide: Section, cells_key: str, cell_type_key: str) -> str |
 
 def _check_apart(table: AnnData, number: NDArray, columns: list[str], cell_type_key: str, where: str) -> None:
     """Refuse images under a name that says nothing: a column that divides the sections, and whose parts overlap."""
-    if number.max() == 0:
-        return
-    obs = table.obs.drop(columns=[cell_type_key, *columns]).assign(_section=number)
-    for column in nested_columns(obs, "_section"):
+    obs = table.obs.drop(columns=[cell_type_key, *columns])
+    if number.max():
+        suspects, otherwise = nested_columns(obs.assign(_section=number), "_section"), repr(columns[0])
+    else:
+        suspects, otherwise = [name for name in obs if _in_blocks(obs[name], table.obs[cell_type_key])], "False"
+    for column in sorted(suspects, key=lambda name: -obs[name].nunique()):
         if overlap(table, column, columns):
             raise ValueError(
                 f"The values of {where}.obs[{column!r}] lie over each other, as images do. Pass section_key= with the "
-                f"column of images: {column!r} or, if that is something else, {columns[0]!r}."
+                f"column of images: {column!r} or, if that is something else, {otherwise}."
             )
+
+
+def _in_blocks(column: pd.Series, types: pd.Series) -> bool:
+    """Tell whether the rows come in a block for each value, and the blocks share their types, as joined images do."""
+    if pd.Series(storable(column.array[:_SMALLEST_IMAGE])).nunique() > 1:
+        return False
+    codes, values = pd.factorize(storable(column.array))
+    if not 1 < len(values) == 1 + np.count_nonzero(np.diff(codes)):
+        return False
+    return bool(((pd.crosstab(codes, types.to_numpy()) > 0).sum() > 1).sum() > 1)
 
 
 def _constant_columns(obs: pd.DataFrame, number: NDArray, first: NDArray) -> pd.DataFrame:

@@ -53,7 +53,8 @@ def compare_arrangement(
     abundance, and none of its other measures.
 
     ``abundance``
-        log₂ of the cells in a million square units of tissue, which is a mm² if the units are µm.
+        log₂ of the cells in a million square units of tissue, which is a mm² if the units are µm. A difference must
+        also hold for the type's share of the cells.
     ``infiltration``
         log₂(1 + the type's density inside the structures over that outside): 0 if it stays out, 1 if it is even.
     ``overlap``
@@ -209,7 +210,7 @@ def _test(values: dict[Any, pd.DataFrame], pairs: list[tuple], covariates: Any, 
     tests = []
     for pair in pairs:
         given = covariates and [covariates[group].loc[values[group].index] for group in pair]
-        versions = range(1 + (measure in keys.OF_LANDSCAPES))
+        versions = range(1 + (measure not in keys.AT_BORDERS))
         first, second = (values[group] for group in pair)
         row, *others = (compare_two(first[v], second[v], True, "t", 0.05, given, cautious=True) for v in versions)
         for other in others:

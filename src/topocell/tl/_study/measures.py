@@ -26,7 +26,7 @@ class Measured(NamedTuple):
     """Sums that add up over sections. Each array starts with sections × types × measures."""
 
     totals: NDArray
-    """With a last axis for the two nulls of the landscapes: the tissue's cells, and its area."""
+    """With a last axis for two versions, by the tissue's cells and by its area, where a measure has both."""
     weights: NDArray
     cells: NDArray
     """The cells that a measure rests on."""
@@ -94,6 +94,8 @@ def _measure(scenes: list[_Scene], listed: NDArray, rule: Rule, seed: int, n_job
     commons = [common_level(own[own >= SIZES[0]]) for own in counts.T]
     sizes = [max(size for size in SIZES if size <= common) for common in commons]
 
+    usual = np.median(np.array([len(scene.xy) for scene in scenes]) / areas)
+
     def in_section(section: int) -> Measured:
         scene, area = scenes[section], areas[section]
         totals, weights, one_outside = np.zeros((3, len(sizes), len(keys.MEASURES)))
@@ -109,6 +111,8 @@ def _measure(scenes: list[_Scene], listed: NDArray, rule: Rule, seed: int, n_job
                     weights[number, _ENCLOSURE] = borders.seen_lengths.sum()
         both, excess = np.stack([totals, totals], axis=-1), _excess(scene, sizes, area, rule.spacing, seed)
         both[:, _CLUSTERING:], weights[:, _CLUSTERING:] = np.nan_to_num(excess), ~np.isnan(excess[..., 0])
+        if not scene.by_spots:  # the type's share of the cells, at the cohort's usual density
+            both[:, _ABUNDANCE, 1] *= usual * area / len(scene.xy)
         return Measured(both, weights, counts[section, :, None] * (weights + one_outside > 0), one_outside)
 
     parts = thread_map(in_section, range(len(scenes)), n_jobs=n_jobs, description="Measuring")

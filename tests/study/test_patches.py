@@ -1,11 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 from geopandas import GeoDataFrame
 from spatialdata import SpatialData
-from spatialdata.models import Image2DModel, ShapesModel
+from spatialdata.models import Image2DModel, PointsModel, ShapesModel
 from spatialdata.transformations import Scale
-from study.study_data import planted
+from study.study_data import PROFILES, molecules, planted
 
 import topocell as tc
 
@@ -117,3 +118,16 @@ def test_the_ring_ratio_of_a_stain(scale_factors):
     for channel, message in {"scaled": "negative values", "CD3": "DAPI, CD45", None: "either"}.items():
         with pytest.raises((KeyError, ValueError), match=message):
             tc.tl.ring_profile(sdata, channel=channel, regions="glomeruli")
+
+
+def test_pieces_far_apart_cost_only_their_own_area():
+    piece = molecules([("PODS", 60, 60, 22)], size=200)
+    far = piece.assign(x=piece["x"] + 400_000, y=piece["y"] + 300_000)
+    points = PointsModel.parse(pd.concat([piece, far], ignore_index=True), feature_key="gene")
+    tc.tl.topact(sdata := SpatialData(points={"transcripts": points}), PROFILES, spot_size=1)
+    tc.tl.patches(sdata, around="PODS", size=60, n_background=100)
+    tc.tl.structures(sdata, of="PODS")
+    for name in ("patches", "structures"):
+        centres = sdata[name].centroid.get_coordinates().to_numpy()
+        np.testing.assert_allclose(centres[:2], [[60, 60], [400_060, 300_060]], atol=3, rtol=0)
+        assert ((centres % 100_000 > 0) & (centres % 100_000 < 200)).all()

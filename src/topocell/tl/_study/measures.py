@@ -88,7 +88,7 @@ def _measure(scenes: list[_Scene], listed: NDArray, rule: Rule, seed: int, n_job
     for section, (borders, cells) in enumerate(placed):
         if borders is not None:
             n_outside[section] = [np.count_nonzero(own.distance > 0) for own in cells]
-            sites_outside[section] = max(1, np.count_nonzero(borders.tissue.distance > 0))
+            sites_outside[section] = max(1, int(np.count_nonzero(borders.tissue.distance > 0)))
     densities, enough = n_outside / sites_outside[:, None], n_outside >= _FEWEST_IN_A_SECTION
     levels = np.array([common_level(own[chosen]) for own, chosen in zip(densities.T, enough.T, strict=True)])
     commons = [common_level(own[own >= SIZES[0]]) for own in counts.T]

@@ -92,7 +92,7 @@ class Borders:
         return length * np.isfinite(outside.query(self._xy + _PROBE * spacing * outwards, 1, 0, 2, spacing)[0])
 
     @cached_property
-    def _lengths(self) -> Floats:
+    def _lengths(self) -> NDArray:
         return np.bincount(self._ring, self._seen)
 
     @cached_property
@@ -103,7 +103,7 @@ class Borders:
         return np.cumsum(self._seen) - self._seen + (3 * before + lengths + np.arange(len(lengths)))[self._ring]
 
     @cached_property
-    def seen_lengths(self) -> Floats:
+    def seen_lengths(self) -> NDArray:
         """The length of each structure's seen border."""
         return np.bincount(self._owner, self._lengths)
 
@@ -112,7 +112,7 @@ class Borders:
         near = (cells.distance >= -self.rule.spacing) & (cells.distance <= self.rule.width)
         return np.sort(cells.vertex[near & (self._seen[cells.vertex] > 0)])
 
-    def covered(self, cells: Places, n_kept: float | None = None, *, replace: bool = False) -> Floats:
+    def covered(self, cells: Places, n_kept: float | None = None, *, replace: bool = False) -> NDArray:
         """Return each structure's length of border that cells cover, each a margin's width or a twelfth of it.
 
         With `n_kept`, that is its mean over all the ways to draw so many of the cells, once or with replacement.
@@ -122,10 +122,12 @@ class Borders:
         reach = np.minimum(self.rule.width, _WINDOW * self._lengths[self._ring]) / 2
         count = np.searchsorted(turns, self._along + reach) - np.searchsorted(turns, self._along - reach)
         kept, near = min(n, n if n_kept is None else n_kept), np.arange(count.max() + 1)
-        # The hypergeometric chance that none of the cells near a vertex is kept.
-        missed = np.cumprod(np.r_[1, np.clip(1 - kept / np.maximum(n - near[:-1], 1), 0, 1)])
+        # The chance that none of the cells near a vertex is drawn: binomial, or hypergeometric.
+        missed: NDArray
         if replace and n_kept is not None:
             missed = (1 - near / max(n, 1)) ** n_kept
+        else:
+            missed = np.cumprod(np.r_[1, np.clip(1 - kept / np.maximum(n - near[:-1], 1), 0, 1)])
         return np.bincount(self._owner[self._ring], self._seen * (1 - missed[count]))
 
     def widest_gaps(self, cells: Places) -> Floats:

@@ -122,7 +122,7 @@ def outlines(cover: Cover, rule: Rule) -> NDArray[np.object_]:
     return shapely.simplify(polygons, step / 20)
 
 
-def _beyond_chance(members: Floats, cells: Floats, border: Floats, min_cells: float) -> NDArray[np.bool_]:
+def _beyond_chance(members: NDArray, cells: NDArray, border: Floats, min_cells: float) -> NDArray[np.bool_]:
     """Tell which regions hold more of the types than the tissue outside the structures, which is region 0, explains."""
     kept, needed = np.zeros(len(cells), bool), np.log(cells.sum()) + _BORDER_COST * border
     share = np.clip(members / np.maximum(cells, 1e-9), 0, 1)

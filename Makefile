@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test lint docs
 
-demo: $(VENV)/installed
+demo: $(BIN)/topocell
 	$(BIN)/topocell demo
 
 test: $(VENV)/installed
@@ -18,6 +18,10 @@ lint: $(VENV)/installed
 docs: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet -e ".[docs]"
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/sphinx-build -W docs docs/_build/html
+
+$(BIN)/topocell: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -e .
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

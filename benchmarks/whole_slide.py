@@ -4,6 +4,7 @@ python benchmarks/whole_slide.py write FOLDER --side 10000 [--types 40]
 python benchmarks/whole_slide.py store FOLDER --side 10000 [--types 40] [--keep-confidence]
 python benchmarks/whole_slide.py memory FOLDER --side 3000 [--types 40]
 python benchmarks/whole_slide.py bins FOLDER --side 4000
+python benchmarks/whole_slide.py real FOLDER --copies 108 [--in-memory] [--n-jobs 1]
 """
 
 import argparse
@@ -16,10 +17,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 import spatialdata
 from anndata import AnnData
 from scipy.sparse import csr_matrix
-from topact_data import kidney_profiles
+from topact_data import data_path, kidney_profiles
 from topact_speed import seconds, with_peak_memory
 
 import topocell as tc
@@ -98,11 +100,40 @@ def bins(side):
     print(f"{table.n_obs:,} bins × {table.n_vars:,} genes: {elapsed:.1f} s, peak {peak / 1e9:.2f} GB")
 
 
+def real(folder, copies, in_memory, n_jobs):
+    """The Xenium pancreas, repeated, from a parquet file to cells."""
+    molecules = pd.read_parquet(data_path("xenium-pancreas/molecules.parquet"), columns=["x", "y", "gene"])
+    reference, path = pd.read_parquet(data_path("xenium-pancreas/profiles.parquet")), folder / f"{copies}.parquet"
+    if not path.exists():
+        with pyarrow.parquet.ParquetWriter(path, pa.Schema.from_pandas(molecules, False)) as file:
+            for row, column in (divmod(copy, int(np.sqrt(copies))) for copy in range(copies)):
+                moved = molecules.assign(x=molecules["x"] + 2000 * column, y=molecules["y"] + 1500 * row)
+                file.write_table(pa.Table.from_pandas(moved, preserve_index=False))
+    store, found = None if in_memory else path.with_suffix(".zarr"), []
+
+    def label():
+        found.append(tc.io.read_transcripts(path))
+        tc.tl.topact(found[0], reference, store=store, n_jobs=n_jobs)
+
+    (labels, first), (cells, second) = map(with_peak_memory, [label, lambda: tc.tl.cells(found[0], n_jobs=n_jobs)])
+    n, size = copies * len(molecules), sum(file.stat().st_size for file in store.rglob("*")) if store else 0
+    print(
+        f"{n:,} molecules, {found[0]['cells'].n_obs:,} cells: labels {labels:.1f} s, cells {cells:.1f} s, "
+        f"{n / (labels + cells) / 1e6:.2f} M molecules/s, peak {max(first, second) / 1e9:.2f} GB, "
+        f"store {size / 1e9:.2f} GB"
+    )
+    if store:
+        shutil.rmtree(store)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["write", "store", "memory", "bins"])
+    parser.add_argument("task", choices=["write", "store", "memory", "bins", "real"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--side", type=int, required=True, help="in spots, a multiple of 1,000")
+    parser.add_argument("--side", type=int, default=3000, help="in spots, a multiple of 1,000")
+    parser.add_argument("--copies", type=int, default=9, help="of the pancreas")
+    parser.add_argument("--in-memory", action="store_true")
+    parser.add_argument("--n-jobs", type=int)
     parser.add_argument("--types", type=int, default=9)
     parser.add_argument("--keep-confidence", action="store_true")
     args = parser.parse_args()
@@ -111,8 +142,10 @@ if __name__ == "__main__":
     if args.task == "write":
         write(gem, args.side, args.types)
     else:
-        tc.tl.topact(tc.datasets.synthetic_tissue(size=100), tc.datasets.made_up_profiles())
-        if args.task == "store":
+        tc.tl.cells(tc.tl.topact(tc.datasets.synthetic_tissue(size=100), tc.datasets.made_up_profiles(), copy=True))
+        if args.task == "real":
+            real(args.folder, args.copies, args.in_memory, args.n_jobs)
+        elif args.task == "store":
             to_store(gem, args.side, args.types, args.keep_confidence)
         elif args.task == "memory":
             label(gem, args.side, args.types)

@@ -72,7 +72,7 @@ def call_cells(spots: Spots, widths: Floats, nuclei: Floats, *, n_genes: int, n_
     if len(grains.y):
         grains, usual = levelled(grains)
         cost = COST * (_BESIDE_GIVEN if len(nuclei) else 1)
-        centres = place_cells(grains, given, unlikeness(by_label, usual), widths / width, cost, usual)
+        centres = place_cells(grains, given, unlikeness(by_label, usual), widths / width, cost, usual, n_jobs)
     extents = np.maximum(_EXTENT * centres.radii(grains), centres.widths / 3)
     del grains
 

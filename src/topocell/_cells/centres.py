@@ -3,6 +3,8 @@
 Lengths are in widths of a cell, and masses in what a cell holds where the slide is as deep.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
 from .._jit import kernel
+from .._parallel import thread_map
 from .runs import Floats, Ints
 
 COST = 0.23  # of a cell, in squared distance times mass
@@ -25,7 +28,7 @@ _TOUCHING, _NECK, _LARGEST = 1.3, 1.22, 3.2  # what makes an island one cell
 _POOREST = 0.7  # of the depth around it, as far as a type is scaled up
 CLEAR = 40  # molecules that are more than a speck
 _DISTINCT, _SMALL = 0.52, 0.4  # the mean gain of a distinct cell's molecules, and the factor on its cost
-_ROW = 1 << 32
+_ROW, _BATCH = 1 << 32, 1 << 17
 
 
 class Points(NamedTuple):
@@ -75,7 +78,8 @@ def levelled(grains: Points) -> tuple[Points, float]:
     return grains._replace(mass=grains.mass / depth / np.maximum(richness, _POOREST)[grains.label]), usual
 
 
-class Centres(NamedTuple):
+@dataclass(frozen=True)
+class Centres:
     """Cells, the given ones first, and what it takes to tell which a spot belongs to."""
 
     points: Points
@@ -83,14 +87,25 @@ class Centres(NamedTuple):
     penalty: Floats
     """Labels of spots × labels of cells."""
 
-    def nearest(self, y: Floats, x: Floats, label: Ints) -> tuple[Ints, Ints, Floats]:
+    @cached_property
+    def _side(self) -> float:
+        return REACH * float(self.widths.max(initial=1e-9))
+
+    @cached_property
+    def _by_square(self) -> tuple[NDArray, ...]:
+        order = np.argsort(squares := self.points.squares(self._side), kind="stable")
+        return *self.points.take(order)[:3], squares[order], order, self.widths[order] ** -2
+
+    def nearest(self, y: Floats, x: Floats, label: Ints, n_jobs: int = 1) -> tuple[Ints, Ints, Floats]:
         """Return each place's best and second best cell, or -1, and how much more the first gains."""
-        side = REACH * float(self.widths.max(initial=1e-9))
-        order = np.argsort(squares := self.points.squares(side), kind="stable")
-        ordered, places = self.points.take(order), Points(y, x, label, y).squares(side)
-        return _nearest(
-            y, x, label, places, *ordered[:3], squares[order], order, self.widths[order] ** -2, self.penalty
-        )
+        found, cells = (*np.full((2, len(y)), -1, np.int32), np.zeros(len(y))), self._by_square
+
+        def search(part: slice) -> None:
+            _nearest(y[part], x[part], label[part], self._side, *cells, self.penalty, *(own[part] for own in found))
+
+        parts = [slice(start, start + _BATCH) for start in range(0, len(y), _BATCH)]
+        thread_map(search, parts, n_jobs=n_jobs, description="Placing cells")
+        return found  # type: ignore[return-value]
 
     def radii(self, grains: Points) -> Floats:
         """Return the root mean square distance of each cell's molecules from its centre."""
@@ -106,7 +121,7 @@ def _nearest(
     y: Floats,
     x: Floats,
     label: Ints,
-    square: Ints,
+    side: float,
     cell_y: Floats,
     cell_x: Floats,
     cell_label: Ints,
@@ -114,31 +129,43 @@ def _nearest(
     number: Ints,
     inverse_area: Floats,
     penalty: Floats,
-) -> tuple[Ints, Ints, Floats]:
+    first: Ints,
+    second: Ints,
+    lead: Floats,
+) -> None:
     """Search the squares around each place. The cells are sorted by square."""
-    first, second, lead = np.full(len(y), -1, np.int32), np.full(len(y), -1, np.int32), np.zeros(len(y))
-    spans = np.zeros((3, 2), np.int64)
+    spans, square, n = np.zeros((3, 2), np.int64), -2 * _ROW, len(number)
     for i in range(len(y)):
-        if i == 0 or square[i] != square[i - 1]:
-            for row in range(3):
-                spans[row, 0] = stop = np.searchsorted(cell_square, square[i] + (row - 1) * _ROW - 1)
-                while stop < len(number) and cell_square[stop] <= square[i] + (row - 1) * _ROW + 1:
-                    stop += 1
-                spans[row, 1] = stop
-        best = next_best = 0.0
+        before, square = square, np.int64(np.floor(y[i] / side)) * _ROW + np.int64(np.floor(x[i] / side))
+        for row in range(3 * (square != before)):
+            # The next place is mostly a little further along the row.
+            wanted, start = square + (row - 1) * _ROW - 1, spans[row, 0]
+            if not 0 < square - before < 8:
+                start, stop = 0, n
+                while start < stop:
+                    middle = (start + stop) // 2
+                    start, stop = (middle + 1, stop) if cell_square[middle] < wanted else (start, middle)
+            while start < n and cell_square[start] < wanted:
+                start += 1
+            stop = start
+            while stop < n and cell_square[stop] <= wanted + 2:
+                stop += 1
+            spans[row, 0], spans[row, 1] = start, stop
+        best, next_best, one, other, costs = 0.0, 0.0, -1, -1, penalty[label[i]]
         for row in range(3):
-            for j in range(spans[row, 0], spans[row, 1]):
+            for j in range(np.uint32(spans[row, 0]), np.uint32(spans[row, 1])):
                 squared = (y[i] - cell_y[j]) ** 2 + (x[i] - cell_x[j]) ** 2
-                gain = REACH**2 - squared * inverse_area[j] - penalty[label[i], cell_label[j]]
-                if gain > best:
-                    second[i], next_best, first[i], best = first[i], best, number[j], gain
-                elif gain > next_best:
-                    second[i], next_best = number[j], gain
-        lead[i] = best - next_best
-    return first, second, lead
+                gain, own = REACH**2 - squared * inverse_area[j] - costs[np.uint32(cell_label[j])], number[j]
+                # As selections, since branches here would be mispredicted.
+                other, next_best = (own if gain > next_best else other), (gain if gain > next_best else next_best)
+                other, next_best = (one if gain > best else other), (best if gain > best else next_best)
+                one, best = (own if gain > best else one), (gain if gain > best else best)
+        first[i], second[i], lead[i] = one, other, best - next_best
 
 
-def place_cells(grains: Points, given: Points, unlike: Floats, widths: Floats, cost: float, usual: float) -> Centres:
+def place_cells(
+    grains: Points, given: Points, unlike: Floats, widths: Floats, cost: float, usual: float, n_jobs: int = 1
+) -> Centres:
     """Start from too many centres, and let those go that gain less than they cost.
 
     The `given` centres stay where they are. `unlike` is from 0 to 1 for two labels, and `widths` has each label's.
@@ -149,10 +176,12 @@ def place_cells(grains: Points, given: Points, unlike: Floats, widths: Floats, c
     votes = csr_matrix((grains.mass, (core + 1, grains.label)), (n_given + 1, len(widths)))[1:]
     given = given._replace(label=votes.toarray().argmax(axis=1).astype(np.int32))
     cells = joined([given, grains.pooled(_SEEDS * widths[grains.label])])
+    moments = grains.mass * grains.y, grains.mass * grains.x, grains.mass
     for step in range(1, _ROUNDS + 1):
         n, width = len(cells.y), widths[cells.label]
-        first, second, lead = Centres(cells, width, penalty).nearest(*grains[:3])
-        y, x, mass, worth = (np.bincount(first + 1, grains.mass * v, n + 1)[1:] for v in (grains.y, grains.x, 1, lead))
+        first, second, lead = Centres(cells, width, penalty).nearest(*grains[:3], n_jobs)
+        owner = first.astype(np.intp) + 1
+        y, x, mass, worth = (np.bincount(owner, values, n + 1)[1:] for values in (*moments, grains.mass * lead))
         free, worth = np.arange(n) >= n_given, worth / width**2
         moves = free & (mass > 0)
         y, x = (np.divide(new, mass, out=old.copy(), where=moves) for new, old in ((y, cells.y), (x, cells.x)))

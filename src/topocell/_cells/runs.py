@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._jit import kernel
+from .._jit import inner, kernel
 from .._spots.grid import Box
 
 Ints = NDArray[np.integer]
@@ -113,7 +113,7 @@ def _join(row: Ints, start: Ints, stop: Ints, value: Ints) -> Ints:
     return regions
 
 
-@kernel
+@inner
 def _root(parent: Ints, member: int) -> int:
     root = np.int64(member)
     while parent[root] != root:

@@ -1,22 +1,36 @@
-"""TopACT's speed and memory on the paper's tissue, with all 26,917 genes.
+"""TopACT's speed and memory, on real slides and on the paper's tissue with all 26,917 genes.
 
-python benchmarks/topact_speed.py {sainsc,svm,scaling}
+python benchmarks/topact_speed.py {sainsc,types,save,first,svm,scaling}
 """
 
 import argparse
 import logging
+import os
+import subprocess
+import sys
+import tempfile
 import threading
 import time
-from functools import cache
+import tracemalloc
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
-from topact_data import kidney_profiles, kidney_reference, marker_signatures, run_sainsc
+import topact_data as sets
+from topact_data import kidney_profiles, kidney_reference, marker_signatures, print_table, run_sainsc
 
 import topocell as tc
 
 RADII = range(3, 10)
+# With Sainsc's pixel, in the slide's units.
+REAL = {
+    "Xenium pancreas": (sets.xenium_pancreas, 1),
+    "Visium HD kidney": (sets.visiumhd_kidney, 1),
+    "MERFISH ileum": (sets.merfish_ileum, 1 / 0.109),
+    "ISS coronal": (sets.iss_coronal, 10),
+}
 
 
 @cache
@@ -48,20 +62,81 @@ def with_peak_memory(call):
 
 
 def against_sainsc():
-    sdata, signatures = tissue(1000), marker_signatures(kidney_profiles())
-    molecules = pd.DataFrame(sdata.points["transcripts"].compute())
-    markers = molecules[molecules["gene"].isin(signatures.index)]
-    markers = markers.assign(gene=markers["gene"].cat.remove_unused_categories())
-    # Taking turns, so that a slow spell of the machine falls on both thread counts.
-    ours = np.median(
-        [[seconds(lambda n=n: tc.tl.topact(sdata, kidney_reference(), n_jobs=n)) for n in (1, 2)] for _ in range(9)],
-        axis=0,
-    )
-    for threads in (1, 2):
-        theirs = min(seconds(lambda n=threads: run_sainsc(markers, signatures, n_threads=n)) for _ in range(2))
-        own = ours[threads - 1]
-        print(f"{threads} thread(s): topocell {own:.2f} s, Sainsc {theirs:.2f} s, {theirs / own:.1f}×")
-    print(f"two threads against one: {ours[0] / ours[1]:.2f}×")
+    """One thread each. Sainsc gets only the molecules of the reference's genes, already on its pixels."""
+    paper = sets.RealSet(tissue(1000), kidney_reference(), None, {})
+    rows = []
+    for title, (load, pixel) in (REAL | {"The paper's tissue": (lambda: paper, 1)}).items():
+        data = load()
+        molecules = pd.DataFrame(data.sdata.points["transcripts"].compute())
+        profiles = tc.tl.train_classifier(data.reference).profiles
+        profiles = marker_signatures(kidney_profiles()) if data is paper else profiles[profiles.any(axis=1)]
+        shared = molecules[molecules["gene"].isin(profiles.index)]
+        table = ((shared[["x", "y"]] - shared[["x", "y"]].min()) / pixel).round().astype(int)
+        table["gene"] = shared["gene"].cat.remove_unused_categories()
+        table["count"] = np.asarray(shared.get("count", np.ones(len(shared))), np.uint32)
+        calls = (
+            partial(tc.tl.topact, data.sdata, data.reference, n_jobs=1, copy=True),
+            partial(run_sainsc, table, profiles),
+        )
+        # Taking turns, so that a slow spell of the machine falls on both.
+        ours, theirs = np.median([list(map(seconds, calls)) for _ in range(3)], axis=0)
+        rows.append(
+            {
+                "Slide": title,
+                "Rows": f"{len(molecules):,}",
+                "Types": profiles.shape[1],
+                "topocell": f"{ours:.2f} s",
+                "Sainsc": f"{theirs:.2f} s",
+                "Ratio": f"{theirs / ours:.1f}×",
+            }
+        )
+    print_table(rows)
+
+
+def perturbed(profiles, n_types):
+    """The first types of a table, and beyond them copies with a random factor on each gene."""
+    n, random = profiles.shape[1], np.random.default_rng(0)
+    copies = {f"copy {i}": profiles.iloc[:, i % n] * random.lognormal(0, 0.7, len(profiles)) for i in range(n, n_types)}
+    return pd.concat([profiles.iloc[:, :n_types], pd.DataFrame(copies, profiles.index)], axis=1)
+
+
+def many_types():
+    pancreas, rows = sets.xenium_pancreas(), []
+    slides = {"Xenium pancreas": pancreas[:2], "The paper's tissue": (tissue(1000), kidney_profiles())}
+    for title, (sdata, profiles) in slides.items():
+        rows.append({"Slide": title})
+        for n_types in (10, 200):
+            call = partial(tc.tl.topact, sdata, perturbed(profiles, n_types), n_jobs=1, copy=True)
+            elapsed = min(seconds(call) for _ in range(2))
+            tracemalloc.start()
+            call()
+            rows[-1][f"{n_types} types"] = f"{elapsed:.1f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"
+            tracemalloc.stop()
+    print_table(rows)
+    profiles = kidney_profiles().loc[lambda table: table.sum(axis=1).nlargest(18_000).index]
+    for n_types in (30, 300):
+        elapsed = seconds(partial(tc.tl.check_reference, perturbed(profiles, n_types), depth=100, n_jobs=1))
+        print(f"check_reference, {n_types} types × 18,000 genes: {elapsed:.1f} s")
+
+
+def saving():
+    data = sets.xenium_pancreas()
+    tc.tl.topact(data.sdata, data.reference)
+    with tempfile.TemporaryDirectory() as folder:
+        elapsed = min(seconds(partial(data.sdata.write, Path(folder, f"{i}.zarr"))) for i in range(3))
+        print(f"{elapsed:.1f} s, {sum(file.stat().st_size for file in Path(folder).rglob('*')) / 3e6:.0f} MB")
+
+
+def first_call():
+    program = """
+import numba.core.event, topocell as tc
+sdata, profiles = tc.datasets.synthetic_tissue(size=200), tc.datasets.made_up_profiles()
+with numba.core.event.install_timer("numba:compile", lambda seconds: print(f"{seconds:.1f} s compiling")):
+    tc.tl.topact(sdata, profiles, n_jobs=1)
+    tc.tl.cells(sdata, n_jobs=1)
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-c", program], env=os.environ | {"NUMBA_CACHE_DIR": folder}, check=True)
 
 
 def against_the_loop():
@@ -134,7 +209,8 @@ def scaling():
 
 
 if __name__ == "__main__":
-    benchmarks = {"sainsc": against_sainsc, "svm": against_the_loop, "scaling": scaling}
+    benchmarks = {"sainsc": against_sainsc, "types": many_types, "save": saving, "first": first_call}
+    benchmarks |= {"svm": against_the_loop, "scaling": scaling}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     chosen = benchmarks[parser.parse_args().benchmark]

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import topact_data as sets
 from threadpoolctl import threadpool_limits
-from topact_accuracy import FIRST_SEED, multinomial, tissue
+from topact_accuracy import FIRST_SEED, multinomial
 from topact_data import as_slide, labels_at, percent, print_table
 from topact_peers import true_types
 from topact_peers_free import ficture_factors, sainsc_factors
@@ -25,6 +25,12 @@ import topocell as tc
 
 REAL = {title: LABELLED[title] for title in sets.MARKERS}
 PAPER = "The paper's tissue"
+# Types that the pancreas does not have, by markers that its panel does.
+ABSENT = {
+    "kidney tubule": ["UMOD", "AQP2", "SLC22A8", "SLC4A1"],
+    "hepatocyte": ["ADH4", "APOA5", "CYP3A4", "HAMP"],
+    "erythroblast": ["HEMGN", "AHSP", "ALAS2"],
+}
 # For the peers: µm in a unit, Sainsc's pixel in units, and its bandwidths.
 SCALES = {
     "Xenium pancreas": (1, 2, (2, 3)),
@@ -45,9 +51,9 @@ def named_by_majority(labels, truth):
     return names.mask(names.index.isin(["unassigned", "-1"]), "")[labels].to_numpy()
 
 
-def paper(number=0):
+def paper(number=0, size=500):
     """The paper's tissue, with every third spot of every third row as a cell."""
-    sdata = tissue(FIRST_SEED + number)
+    sdata = tc.datasets.synthetic_tissue(sets.kidney_profiles(), size=size, rng=FIRST_SEED + number)
     y, x = np.indices((types := true_types(sdata)).shape)[:, ::3, ::3].reshape(2, -1)
     cells = pd.DataFrame({"x": x, "y": y, "cell_type": np.array(sets.KIDNEY_TYPES)[types[y, x]]})
     return sets.RealSet(sdata, multinomial(), cells, {})
@@ -85,10 +91,11 @@ def free(args):
         row = {"Data": title, "Types": len(tc.get.types(result)), "Agreement": percent(agreement)}
         rows.append(row | {"Balanced": percent(by_type.mean()), "Mirrored": ", ".join(map(percent, others))})
     print_table(rows)
-    found = [recalls(timed(data := paper(number), None)[1], data) for number in range(args.tissues)]
-    agreements, by_type = np.array([own for own, _ in found]), pd.DataFrame([own for _, own in found])
-    print(f"\n{PAPER}: {percent(agreements.mean())}, from {percent(agreements.min())} to {percent(agreements.max())}.")
-    print("Tissues in which most of a type has a type of its own:", (by_type > 0.5).sum().to_dict())
+    for size in (500, 1000):
+        found = [recalls(timed(data := paper(number, size), None)[1], data) for number in range(args.tissues)]
+        shares, by_type = np.array([own for own, _ in found]), pd.DataFrame([own for _, own in found])
+        print(f"\n{PAPER}, {size}²: {percent(shares.mean())}, from {percent(shares.min())} to {percent(shares.max())}.")
+        print("Tissues in which most of a type has a type of its own:", (by_type > 0.5).sum().to_dict())
 
 
 def markers(args):
@@ -153,6 +160,8 @@ def controls(args):
     for title, load in (LABELLED | {"Stereo-seq brain": sets.stereoseq_brain}).items():
         flagged = labelled(load())["topact"].obs["topact_unknown"].mean()
         rows.append((f"{title}, its reference: spots in a new type (%)", percent(flagged)))
+    labels = timed(sets.xenium_pancreas(), markers_of("Xenium pancreas") | ABSENT)[1]
+    rows.append(("Xenium pancreas, lists of three absent types: their cells", np.isin(labels, list(ABSENT)).sum()))
     print_table({"Control": title, "Result": value} for title, value in rows)
 
 

@@ -45,8 +45,9 @@ def read_marker_file(path: Path) -> dict[str, list[str]] | None:
     if types is None:
         return {name: _genes(column) for name, column in table.items()}
     # A type that is written once stands for the rows below it too.
-    groups = table.drop(columns=types).groupby(table[types].where(table[types] != "").ffill(), sort=False)
-    return {str(name): _genes(rows.stack()) for name, rows in groups}
+    names = table[types].str.split().str.join(" ").replace("", None).ffill()
+    groups = table.drop(columns=types).groupby(names.str.casefold(), sort=False)
+    return {names[rows.index[0]]: _genes(rows.stack()) for _, rows in groups}
 
 
 def _column(names: list[str], spellings: tuple[str, ...]) -> str | None:

@@ -155,7 +155,8 @@ def topact(
     ``obsm["spatial"]``
         The spots' centres, in the element's units.
     ``obsm["topact_confidence"]``
-        Spots × radii × types, in half precision. What a row lacks of one is the belief in no type at all.
+        Spots × radii × types, in half precision. What a row lacks of one is the belief in no type at all. A
+        large one, of more than 80 values a spot, is a dask array that is computed when it is read.
     ``uns["topact"]``, ``uns["topact_colors"]``
         The `labels`, the axes `cell_types` and `radii`, the `grid`, the `params`, and what was measured of the `genes`
         and `slide`.

@@ -202,6 +202,7 @@ MARKERS = {"PT": ["Pt1", "Pt2"], "T/AL cell": ["Tal1", "Tal2", "Tal3"]}
         ("m.csv", "type,first,second,third\nPT,Pt1,Pt2\nT/AL cell,Tal1,Tal2,Tal3\n"),
         ("m.csv", "type,gene\nPT,Pt1\n,Pt2\nT/AL cell,Tal1\n,Tal2\n,Tal3\n"),
         ("m.csv", "p,cluster,gene\n0,PT,Pt1\n1e-9,PT,Pt2\n0,T/AL cell,Tal1\n0,T/AL cell,Tal2\n0,T/AL cell,Tal3\n"),
+        ("m.csv", "type,gene\nPT,Pt1\npt,Pt2\nT/AL cell,Tal1\nT/AL  cell,Tal2\nt/al cell,Tal3\n"),
         ("m.tsv", "PT\tT/AL cell\r\nPt1\tTal1\r\nPt2\tTal2\r\n\tTal3\r\n"),
         ("m.csv", ",PT,T/AL cell\n0,Pt1,Tal1\n1,Pt2,Tal2\n2,,Tal3\n"),
         ("m.JSON", '{"PT": ["Pt1", "Pt2"], "T/AL cell": ["Tal1", "Tal2", "Tal3"]}'),

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from spatialdata import read_zarr
 from topact_helpers import assert_same, bins, molecules, profiles, slide, truth, typed
-from topact_types import markers_of, named_by_majority
+from topact_types import ABSENT, markers_of, named_by_majority
 
 import topocell as tc
 from topocell._spots.mixture import Tally, plain_tally
@@ -146,7 +146,7 @@ def test_a_missing_type_does_not_take_anothers_name(missing):
     np.testing.assert_array_equal(table.obs["topact_unknown"], table.obs["topact"] == new)
 
 
-@pytest.mark.parametrize("missing", ["PT", "VSM", "IMMUNE"])
+@pytest.mark.parametrize("missing", ["PT", "TAL", "DCT", "IMMUNE"])
 def test_a_missing_type_is_found_in_a_sparse_transcriptome(missing, data_dir):
     kidney = tc.datasets.kidney_profiles()
     sdata, reference = tc.datasets.synthetic_tissue(kidney, rng=4), tc.datasets.synthetic_reference(kidney, rng=5)
@@ -154,6 +154,14 @@ def test_a_missing_type_is_found_in_a_sparse_transcriptome(missing, data_dir):
     cells = sdata["truth"][sdata["truth"].obs["cell_type"] == missing]
     labels = topact_data.labels_at(sdata["topact"], pd.DataFrame(cells.obsm["spatial"], columns=["x", "y"]))
     assert np.char.startswith(labels, "new").mean() > 0.7
+
+
+def test_a_list_whose_type_the_slide_lacks_labels_nothing(data_dir, caplog):
+    data = topact_data.xenium_pancreas()
+    tc.tl.topact(data.sdata, markers_of("Xenium pancreas") | ABSENT)
+    spots = data.sdata["topact"]
+    assert not spots.obs["topact_candidate"].isin(ABSENT).any() and "No tissue has the markers of" in caplog.text
+    assert (topact_data.labels_at(spots, data.cells) == data.cells["cell_type"]).mean() > 0.8
 
 
 def test_a_new_type_is_drawn_called_as_cells_and_relabelled():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .calibrate import best_side
 from .constants import CONSTANTS
 from .discover import Found, Search, discover, grow, settle
-from .kinship import kin_by_markers, kin_by_profile, through_relatives
+from .kinship import kin_by_markers, kin_by_profile, shows_markers, through_relatives
 from .learn import learn_more, learn_types, leaves_more_to_learn
 from .mixture import Mixture
 from .prior import Prior, tied_sets
@@ -47,6 +47,19 @@ class Components(NamedTuple):
         """Whether the reference describes the core, if only as one type throughout."""
         return self.support.fits or (len(self.names) == 1 and bool(self.names.any()))
 
+    def only(self, types: NDArray[np.bool_]) -> "Components":
+        """Take away the names of the other types, and the components that chiefly have those."""
+        names, totals = self.names * types, self.names.sum(axis=1, keepdims=True)
+        kept = names.sum(axis=1) >= totals[:, 0] / 2
+        names *= totals / (names.sum(axis=1, keepdims=True) + 1e-30)
+        return self._replace(
+            model=self.model.only(kept),
+            names=names[kept],
+            new=self.new[kept],
+            densities=self.densities[kept],
+            support=self.support._replace(by_component=self.support.by_component[kept]),
+        )
+
 
 def from_reference(sample: Sample, types: Types, guess: int) -> Components:
     """Start one component from each set of tied types, learn them, and see which the reference can name."""
@@ -81,12 +94,16 @@ def with_missing_types(sample: Sample, types: Types, guess: int, given: Componen
         return given
     blocks, search = sample.blocks(_whole(given.side)), Search().given(given.support.gain / 2)
     start = Found.on(blocks, given.model.only(given.model.largest(search.most)))
-    found = grow(blocks, start, search, CONSTANTS.least_lead, misfits(blocks, *start) if search.faint else None)
-    kin = through_relatives(found, kin_by_profile(blocks, found, Prior.of(types, sample.genes, sample.frequencies)))
-    if kin.any(axis=1).all() or not kin.any():
-        return given
-    joined = _joined(sample, types, guess, blocks, found, _as_found(blocks, found, kin, given.side))
-    return joined._replace(ties=given.ties, support=given.support._replace(by_component=joined.support.by_component))
+    prior = Prior.of(types, sample.genes, sample.frequencies)
+    # In turn, since two kinds of split at once spoil each other.
+    for by_fit in (False, True)[: 1 + search.faint]:
+        found = grow(blocks, start, search, CONSTANTS.least_lead, misfits(blocks, *start) if by_fit else None)
+        kin = through_relatives(found, kin_by_profile(blocks, found, prior))
+        if kin.any() and not kin.any(axis=1).all():
+            joined = _joined(sample, types, guess, blocks, found, _as_found(blocks, found, kin, given.side))
+            support = given.support._replace(by_component=joined.support.by_component)
+            return joined._replace(ties=given.ties, support=support)
+    return given
 
 
 def from_slide(sample: Sample, types: Types, guess: int, fewest: int) -> Components:
@@ -104,11 +121,16 @@ def from_slide(sample: Sample, types: Types, guess: int, fewest: int) -> Compone
     blocks = sample.blocks(_whole(side * (0.6 + search.faintness / 10)))
     found = discover(blocks, Found.on(blocks, first.model), search)
 
-    kin = through_relatives(found, kin_by_markers(found, prior))
+    kin = through_relatives(found, kin_by_markers(blocks, found, prior))
     own = _as_found(blocks, found, kin, side * (0.75 + search.faintness / 16))
     if own.support.is_noise or len(kin) == 1:
         return _patternless(sample, *nameless, own.support._replace(evidence=0))
-    return _joined(sample, types, guess, blocks, found, own) if kin.any() and n > 1 else own
+    if not kin.any() or n == 1:
+        return own
+    # A list whose type the slide lacks would take whatever tissue the others fit worst.
+    joined = _joined(sample, types, guess, blocks, found, own)
+    shown = shows_markers(blocks, Found.on(blocks, joined.model).beliefs @ joined.names, prior)
+    return joined.only(shown) if shown.any() else own
 
 
 def _as_found(blocks: Blocks, found: Found, kin: Floats, side: float) -> Components:

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import cut_tree, linkage
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
+from scipy.special import bdtrc
 
 from .constants import CONSTANTS
 from .discover import Found
@@ -51,10 +52,31 @@ def kin_by_profile(blocks: Blocks, found: Found, prior: Prior) -> Floats:
     return overlap * (shown | ((leads < CONSTANTS.least_evidence) & (overlap >= _SOME_OVERLAP)))
 
 
-def kin_by_markers(found: Found, prior: Prior) -> Floats:
+def kin_by_markers(blocks: Blocks, found: Found, prior: Prior) -> Floats:
     """Return components × types: the level of the listed genes, or 0 where the component is not of that type."""
-    levels, background = _levels(found.model.ratios[prior.shared], prior.listed.T)
-    return levels * (levels >= np.maximum(_LEAST_LEVEL * levels.max(axis=0), _ABOVE_BACKGROUND * background))
+    kin = np.zeros((len(found.model.shares), len(prior.listed)))
+    # By gene, and by molecule: a type may lack the rarer genes of its list, or the commonest.
+    for weights in (prior.listed.T, prior.listed.T * np.sqrt(prior.frequencies[prior.shared, None])):
+        levels, background = _levels(found.model.ratios[prior.shared], weights)
+        least = np.maximum(_LEAST_LEVEL * levels.max(axis=0), _ABOVE_BACKGROUND * background)
+        kin = np.maximum(kin, levels * (levels >= least))
+    return kin * shows_markers(blocks, found.beliefs @ (kin > 0), prior)
+
+
+def shows_markers(blocks: Blocks, members: Floats, prior: Prior) -> NDArray[np.bool_]:
+    """Return for each list whether its blocks (blocks × types) hold more of its hidden markers than the others do.
+
+    That must hold for each molecule and for each area, since stray molecules are a larger share of thin tissue.
+    """
+    listed = np.zeros((len(prior.shared), len(prior.listed)), np.float32)
+    listed[prior.shared] = prior.listed.T
+    markers, chances = blocks.hidden @ listed, (blocks.hiding > prior.frequencies / 2) * prior.frequencies @ listed
+    observed, n = np.rint([(markers * members).sum(axis=0), markers.sum(axis=0)])
+    shares = []
+    for sizes in (blocks.depths + blocks.hidden_depths, np.ones(len(members), np.float32)):
+        exposures = sizes[:, None] * chances[blocks.places[0]]
+        shares.append((exposures * members).sum(axis=0) / (exposures.sum(axis=0) + 1e-30))
+    return bdtrc(observed - 1, n.astype(int), np.minimum(np.maximum(*shares), 1)) < np.exp(-CONSTANTS.least_lead)
 
 
 def _levels(ratios: Floats, weights: Floats) -> tuple[Floats, Floats]:

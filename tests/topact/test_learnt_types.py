@@ -146,7 +146,7 @@ def test_a_missing_type_does_not_take_anothers_name(missing):
     np.testing.assert_array_equal(table.obs["topact_unknown"], table.obs["topact"] == new)
 
 
-@pytest.mark.parametrize("missing", ["PT", "TAL", "DCT", "IMMUNE"])
+@pytest.mark.parametrize("missing", ["TAL", "DCT", "VSM", "IMMUNE"])
 def test_a_missing_type_is_found_in_a_sparse_transcriptome(missing, data_dir):
     kidney = tc.datasets.kidney_profiles()
     sdata, reference = tc.datasets.synthetic_tissue(kidney, rng=4), tc.datasets.synthetic_reference(kidney, rng=5)

@@ -134,7 +134,7 @@ def _nearest(
     lead: Floats,
 ) -> None:
     """Search the squares around each place. The cells are sorted by square."""
-    spans, square, n = np.zeros((3, 2), np.int64), -2 * _ROW, len(number)
+    spans, square, n = np.zeros((3, 2), np.int64), np.int64(-2 * _ROW), len(number)
     for i in range(len(y)):
         before, square = square, np.int64(np.floor(y[i] / side)) * _ROW + np.int64(np.floor(x[i] / side))
         for row in range(3 * (square != before)):

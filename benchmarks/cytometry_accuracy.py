@@ -1,6 +1,6 @@
 """Score the cytometry methods against gates, by the F1 of each gate's best cluster. Needs flowsom.
 
-python benchmarks/cytometry_accuracy.py rare     # rare_populations, Leiden and FlowSOM on every labelled set
+python benchmarks/cytometry_accuracy.py rare     # rare_populations, k-means, FlowSOM and Leiden on every labelled set
 python benchmarks/cytometry_accuracy.py tops     # every method on arcsinh and on TopS values
 """
 
@@ -17,16 +17,19 @@ import topocell as tc
 from topocell._log import logger
 
 REAL = {"marrow": data.marrow, "mouse": data.mouse, "samusik": data.samusik}
-SUBTLE = {"contrast": 0.5, "rare": (0.01, 0.003, 0.001, 0.001)}
-DERIVED = {
-    "mouse, arcsinh": data.mouse_arcsinh,
+T_CELLS = partial(data.gated, "flow-t-cells")
+IN_VIEW = {
+    "pbmc": partial(data.gated, "cytof-pbmc"),
+    "mouse marrow": partial(data.gated, "flow-marrow"),
+    **{f"T cells {name}": partial(T_CELLS, name) for name in ("D54_1", "W2_4", "FTV_2")},
+    "marrow": data.marrow,
+}
+LEFT_OUT = {
+    **{f"T cells {name}": partial(T_CELLS, name) for name in ("IU_1", "pM_1")},
+    "mouse": data.mouse,
+    "samusik": data.samusik,
     "mouse, 50 NK cells": lambda: data.thinned(data.mouse(), "NK cells", 50, seed=1),
     "mouse, 50 γδ T cells": lambda: data.thinned(data.mouse(), "gd T cells", 50, seed=1),
-    "samusik, enlarged": lambda: data.enlarged(data.samusik(), 20_000, seed=1),
-    "flow, 8 markers": partial(data.simulated, "flow", 30_000, 8, seed=101),
-    "flow, 20 markers, subtle": partial(data.simulated, "flow", 30_000, 20, seed=102, **SUBTLE),
-    "mass, 25 markers": partial(data.simulated, "mass", 30_000, 25, seed=103),
-    "mass, 35 markers, subtle": partial(data.simulated, "mass", 30_000, 35, seed=104, **SUBTLE),
 }
 
 
@@ -72,33 +75,43 @@ def flowsom(adata, seed, n_clusters):
     return FlowSOMEstimator(xdim=10, ydim=10, n_clusters=n_clusters, seed=seed).fit_predict(adata.X.astype(float))
 
 
+def kmeans(adata, seed):
+    from sklearn.cluster import KMeans
+
+    return KMeans(40, n_init=1, random_state=seed).fit_predict(adata.X)
+
+
 def labelled(load):
-    values, gates = load()
+    values, gates, batches = (*load(), None)[:3]
     adata = anndata.AnnData(values)
     adata.obs["gate"] = pd.Categorical(np.where(gates == "", None, gates))
+    if batches is not None:
+        adata.obs["batch"] = batches.to_numpy()
     return adata
 
 
-def score(adata, method, n_seeds):
-    """Average over seeds the mean F1 of the small gates (5 events to 5%) and the large, and the cluster count."""
-    rows = []
+def score(adata, method, n_seeds, rare=0.03):
+    """Return the F1 of each gate from 5 events to a share `rare`, their sizes, and the number of clusters."""
+    scores, counts = [], []
     for seed in range(n_seeds):
         adata.obs["cluster"] = np.asarray(method(adata, seed))
-        table = tc.tl.gate_scores(adata, "cluster", "gate")
-        large = table["n_events"] >= 0.05 * adata.n_obs
-        small = ~large & (table["n_events"] >= 5) & ~table.index.str.startswith("common")
-        rows.append((table["f1"][small].mean(), table["f1"][large].mean(), adata.obs["cluster"].nunique()))
-    return np.mean(rows, axis=0)
+        table = tc.tl.gate_scores(adata, "cluster", "gate").query(f"5 <= n_events < {rare * adata.n_obs}")
+        scores.append(table["f1"].to_numpy())
+        counts.append(adata.obs["cluster"].nunique())
+    return np.mean(scores, axis=0), table["n_events"].to_numpy(), np.mean(counts)
 
 
 def compare_with_peers(names):
-    methods = [rare_populations, leiden, partial(flowsom, n_clusters=20), partial(flowsom, n_clusters=40)]
-    print("| Data: small gates (large gates; clusters) | rare_populations | Leiden | FlowSOM 20 | FlowSOM 40 |")
-    for name, load in (REAL | DERIVED).items():
+    methods = {"rare_populations": (rare_populations, 3), "kmeans": (kmeans, 3)}
+    methods |= {"flowsom": (partial(flowsom, n_clusters=40), 3), "leiden": (leiden, 1)}
+    for name, (method, n_seeds) in methods.items():
         if not names or name in names:
-            adata = labelled(load)
-            scores = [score(adata, method, 5 if name in REAL else 2) for method in methods]
-            print(f"| {name} |", *("{:.3f} ({:.2f}; {:.0f}) |".format(*row) for row in scores), flush=True)
+            tiny = []
+            for title, load in (IN_VIEW | LEFT_OUT).items():
+                scores, sizes, count = score(labelled(load), method, n_seeds)
+                tiny += list(scores[sizes <= 200])
+                print(f"| {name} | {title} | {scores.mean():.3f} ({count:.0f}) |", flush=True)
+            print(f"| {name} | {len(tiny)} gates of up to 200 events | {np.mean(tiny):.3f} |", flush=True)
 
 
 def compare_values(names):
@@ -119,7 +132,11 @@ def compare_values(names):
     print("| Method |", *(f"{name}: arcsinh | TopS |" for name in REAL))
     for name, (method, n_seeds) in methods.items():
         if not names or name in names:
-            print(f"| {name} |", *(f"{score(adata, method, n_seeds)[0]:.2f} |" for adata in pairs), flush=True)
+            print(
+                f"| {name} |",
+                *(f"{score(adata, method, n_seeds, 0.05)[0].mean():.2f} |" for adata in pairs),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -38,13 +38,27 @@ def mouse():
     return np.ascontiguousarray(values, np.float32), gates.to_numpy(str)
 
 
-def mouse_arcsinh():
-    """The same cells from the untransformed file, through our own preprocessing."""
-    file = _path("flow-mouse/not_preprocessed.fcs")
-    adata = tc.io.read_cytometry(file, markers=flowio.FlowData(file).pnn_labels[7:])
+def events(name):
+    """A table of events as an AnnData, with its gates in obs["label"]. Ion counts are transformed."""
+    adata = tc.io.read_cytometry(_path(f"{name}/events.parquet"))
+    if name.startswith("cytof"):
+        tc.pp.arcsinh(adata)
+    return adata
+
+
+def gated(name, sample=None):
+    """One of those tables, or one of its samples, with the batches too if it has any."""
+    adata = events(name)
+    adata = adata if sample is None else adata[adata.obs["sample"] == sample]
+    return np.array(adata.X, np.float32), adata.obs["label"].to_numpy(str), adata.obs.get("batch")
+
+
+def raw_flow():
+    """Four raw files (Dillon Hammill), compensated, with the author's scatter gates."""
+    adata = tc.io.read_cytometry(_path("flow-raw"))
+    adata.obs["label"] = pd.read_parquet(_path("flow-raw/labels.parquet"))["label"].to_numpy()
     tc.pp.compensate(adata)
-    tc.pp.arcsinh(adata)
-    return adata.X, mouse()[1]
+    return adata
 
 
 def thinned(data, gate, size, seed=0):
@@ -54,24 +68,6 @@ def thinned(data, gate, size, seed=0):
     keep = np.ones(len(gates), bool)
     keep[np.random.default_rng(seed).permutation(members)[size:]] = False
     return values[keep], np.where(gates[keep] == gate, gate, "")
-
-
-def enlarged(data, n_events, seed=0):
-    """Grow a small real set, with its skew and zeros: each new event takes each marker from one of 15 neighbours."""
-    from sklearn.neighbors import NearestNeighbors
-
-    values, gates = data
-    rng = np.random.default_rng(seed)
-    origins = rng.integers(len(values), size=n_events)
-    donors = np.empty((n_events, values.shape[1]), int)
-    for gate in np.unique(gates):
-        rows = np.flatnonzero(gates == gate)
-        search = NearestNeighbors(n_neighbors=min(15, len(rows))).fit(values[rows])
-        new = np.flatnonzero(gates[origins] == gate)
-        neighbors = rows[search.kneighbors(values[origins[new]], return_distance=False)]
-        donors[new] = np.take_along_axis(neighbors, rng.integers(neighbors.shape[1], size=donors[new].shape), axis=1)
-    grown = np.take_along_axis(values, donors, axis=0)
-    return (grown + rng.normal(0, 0.03 + 0.1 * np.sqrt(grown.clip(0)))).astype(np.float32), gates[origins]
 
 
 def simulated(platform, n_events, n_markers, seed, rare=(0.01, 0.003, 0.001, 0.0005), contrast=1.0):

@@ -3,6 +3,7 @@
 python benchmarks/cytometry_speed.py tops
 python benchmarks/cytometry_speed.py peers      # needs kmapper
 python benchmarks/cytometry_speed.py scale 1000000
+python benchmarks/cytometry_speed.py flowsom    # needs flowsom
 """
 
 import argparse
@@ -99,14 +100,34 @@ def scale(n_events, platform):
     print(f"Peak memory of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
 
 
+def beside_flowsom(n_events, platform):
+    """Compare the CPU seconds of one thread each. Set OMP_NUM_THREADS and NUMBA_NUM_THREADS to 1."""
+    from flowsom.models import FlowSOMEstimator
+
+    values = cytometry_data.simulated(platform, n_events, 30, seed=10, rare=(0.0005,))[0]
+    seconds = []
+    for tool, given in (
+        (lambda x: tc.tl.rare_populations(anndata.AnnData(x), n_jobs=1), values),
+        (lambda x: FlowSOMEstimator(xdim=10, ydim=10, n_clusters=40, seed=0).fit_predict(x), values.astype(float)),
+    ):
+        tool(given[:2000])
+        start = time.process_time()
+        tool(given)
+        seconds.append(time.process_time() - start)
+    report("rare_populations", seconds[0], "FlowSOM", seconds[1])
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=["tops", "peers", "scale"])
+    parser.add_argument("benchmark", choices=["tops", "peers", "scale", "flowsom"])
     parser.add_argument("n_events", type=int, nargs="?", default=1_000_000)
     parser.add_argument("--platform", choices=["mass", "flow"], default="mass")
     arguments = parser.parse_args()
     logger.setLevel(logging.WARNING)
-    warm_up()
-    {"tops": tops, "peers": peers, "scale": lambda: scale(arguments.n_events, arguments.platform)}[
-        arguments.benchmark
-    ]()
+    if arguments.benchmark == "flowsom":
+        beside_flowsom(arguments.n_events, arguments.platform)
+    else:
+        warm_up()
+        {"tops": tops, "peers": peers, "scale": lambda: scale(arguments.n_events, arguments.platform)}[
+            arguments.benchmark
+        ]()

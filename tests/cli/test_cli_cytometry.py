@@ -21,7 +21,27 @@ def test_rare_population_ranks_first(events):
     page = Page("out.html")
     assert page.pictures
     assert "<b>stem</b> | 20 | 0 | 20 | 1.00 | 1.00 | 1.00" in page.text
-    assert "--cofactor | 150 | default" in page.text
+    assert "Population 0: CD34+ CD19+" in page.text
+
+
+def test_a_study_is_checked_compared_and_written_for_flowjo():
+    sheet, rng = ["file,donor,condition"], np.random.default_rng(0)
+    for number in range(6):
+        sizes = [200, 150, 60 if number % 2 else 10, 100]
+        stains = 150 * np.sinh(rng.normal(np.repeat([[4, 0, 0], [0, 4, 0], [0, 4, 4], [0, 0, 0]], sizes, axis=0), 0.3))
+        scatter = np.r_[rng.normal(80_000, 4000, sum(sizes[:3])), rng.normal(10_000, 2000, 100)]
+        with Path(f"s{number}.fcs").open("wb") as file:
+            flowio.create_fcs(file, rng.permutation(np.c_[stains, scatter]).ravel().tolist(), [*MARKERS, "FSC-A"])
+        sheet.append(f"s{number}.fcs,d{number // 2},{'treated' if number % 2 else 'control'}")
+    Path("sheet.csv").write_text("\n".join(sheet))
+    files = " ".join(f"s{number}.fcs" for number in range(6))
+    succeeds(f"cytometry {files} --samples sheet.csv --groupby condition --fcs labelled -o out.h5ad")
+    adata, page = anndata.read_h5ad("out.h5ad"), Page("out.html")
+    assert (adata.obs["qc"] == "debris").sum() == adata.obs["population"].isna().sum() == 600
+    assert adata.uns["population_comparison"].set_index("population").loc["0", "effect"] > 2
+    assert len(page.pictures) == 4
+    assert "Abundance by condition" in page.text
+    assert "population" in tc.io.read_cytometry("labelled").obs
 
 
 def test_xshift_on_tops_is_the_librarys():
@@ -31,7 +51,7 @@ def test_xshift_on_tops_is_the_librarys():
     tc.tl.tops(expected)
     tc.tl.xshift(expected, layer="tops")
     assert list(anndata.read_zarr("out.zarr").obs["xshift"]) == list(expected.obs["xshift"])
-    assert len(Page("out.html").pictures) == 3
+    assert len(Page("out.html").pictures) == 4
 
 
 @pytest.mark.usefixtures("no_pictures")
@@ -43,7 +63,7 @@ class TestPreparation:
         for name, rows in (("a", mixed[:200]), ("b", mixed[200:])):
             with Path(f"plate/{name}.fcs").open("wb") as file:
                 flowio.create_fcs(file, rows.ravel().tolist(), MARKERS, metadata_dict=keywords)
-        succeeds("cytometry plate -o plate/out.h5ad")
+        succeeds("cytometry plate --cofactor 150 -o plate/out.h5ad")
         np.testing.assert_allclose(anndata.read_h5ad("plate/out.h5ad").X, np.arcsinh(events[MARKERS] / 150), atol=1e-4)
         assert "Events of each population in each sample" in Page("plate/out.html").text
         succeeds("cytometry plate/a.fcs plate/b.fcs --no-compensate --cofactor 5 -o raw.h5ad")
@@ -59,7 +79,7 @@ class TestPreparation:
     def test_own_matrix(self, events, matrix):
         Path("spillover.csv").write_text(matrix)
         (events[MARKERS] @ SPILLOVER).set_axis(MARKERS, axis=1).to_csv("events.csv", index=False)
-        succeeds("cytometry events.csv --spillover spillover.csv -o out.h5ad")
+        succeeds("cytometry events.csv --spillover spillover.csv --cofactor 150 -o out.h5ad")
         np.testing.assert_allclose(anndata.read_h5ad("out.h5ad").X, np.arcsinh(events[MARKERS] / 150), atol=1e-6)
 
     def test_nothing_is_transformed_twice(self, events):
@@ -80,6 +100,8 @@ class TestPreparation:
     [
         ("--markers CD3,CD4", "CD4"),
         ("--gate-key truth", "truth"),
+        ("--groupby condition", "condition"),
+        ("--covariates age", "--groupby"),
         ("--compensate", "no spillover matrix"),
         ("--n-neighbors 20", "--method xshift"),
         ("--transformed --cofactor 5", "leaves the values as they are"),

@@ -44,7 +44,8 @@ FEWEST_EVENTS = 50
 _SAMPLED_EVENTS = 10_000
 
 
-def _words(name: str) -> str:
+def words(name: str) -> str:
+    """Return a name as words in lower case."""
     return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2}|ID$)", " ", name)).lower().strip()
 
 
@@ -54,21 +55,22 @@ def uncompensated_name(channel: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _reason(channel: str, marker: str) -> str:
-    detector, label = _words(uncompensated_name(channel)), _words(uncompensated_name(marker or channel))
-    for reason, pattern in _NO_STAIN.items():
+def reason(channel: str, marker: str) -> str:
+    """Say why a channel is no marker, to judge by its own names."""
+    detector, label = words(uncompensated_name(channel)), words(uncompensated_name(marker or channel))
+    for kind, pattern in _NO_STAIN.items():
         if re.search(pattern, detector) or re.search(pattern, label):
-            return reason
+            return kind
     if _ANTIGEN.search(marker or channel):  # such as CD14 in a channel that also has the beads, or a dump channel
         return ""
     if (dye := _DYES.match(label)) and (label != detector or not dye[3]):
         return "viability"
-    return next((reason for reason, pattern in _STAINS.items() if re.search(pattern, label)), "")
+    return next((kind for kind, pattern in _STAINS.items() if re.search(pattern, label)), "")
 
 
 def is_marker(channel: str, marker: str = "") -> bool:
     """Whether a channel may measure a marker, to judge by its own names."""
-    return not _reason(channel, marker)
+    return not reason(channel, marker)
 
 
 def reasons_by_name(channels: Sequence[str], markers: Sequence[str], logarithmic: Collection[str] = ()) -> list[str]:
@@ -76,7 +78,7 @@ def reasons_by_name(channels: Sequence[str], markers: Sequence[str], logarithmic
     labels = [marker or channel for channel, marker in zip(channels, markers, strict=True)]
     metals = [j for j, channel in enumerate(channels) if _ISOTOPE.search(channel)]
     # A mass cytometer records isotopes that no antibody carries. An unnamed detector of light may well have a stain.
-    unstained = {j for j in metals if not _words(_ISOTOPE.sub("", labels[j]))}
+    unstained = {j for j in metals if not words(_ISOTOPE.sub("", labels[j]))}
     names_targets = sum(is_marker(channels[j], markers[j]) for j in set(metals) - unstained) >= 2
     replaced = {uncompensated_name(channel) for channel in channels if _COMPENSATED.fullmatch(channel)}
 
@@ -86,7 +88,7 @@ def reasons_by_name(channels: Sequence[str], markers: Sequence[str], logarithmic
             return "pulse height"
         return "uncompensated" if channel in replaced else "empty" if names_targets and j in unstained else ""
 
-    return [_reason(channel, markers[j]) or beside_others(j, channel) for j, channel in enumerate(channels)]
+    return [reason(channel, markers[j]) or beside_others(j, channel) for j, channel in enumerate(channels)]
 
 
 def reasons_by_value(columns: Sequence[np.ndarray], names: Sequence[str]) -> list[str]:
@@ -142,3 +144,8 @@ def named_compensated(channels: Iterable[str]) -> bool:
 def column_name(channel: str) -> str:
     """Name a channel for `obs`, where a slash cannot be saved."""
     return channel.replace("/", "_")
+
+
+def names_antigen(name: str) -> bool:
+    """Whether a name has a CD number."""
+    return bool(_ANTIGEN.search(name))

@@ -9,6 +9,9 @@ import pandas as pd
 # arcsinh(x / 5) of the brightest 18-bit value is 11.6, and logicle values stay under 5.
 _LARGEST_TRANSFORMED = 12
 _ENOUGH_EVENTS = 500
+FLOW_COFACTOR, MASS_COFACTOR = 150.0, 5.0
+# A hump at zero grows a valley when the cofactor is under its standard deviation.
+_COFACTOR_SPREADS, _FEWEST_NEGATIVES = 2.5, 20
 
 
 def declared_transformed(keywords: Mapping[str, object]) -> bool:
@@ -26,6 +29,24 @@ def looks_transformed(values: np.ndarray) -> bool:
 def looks_raw(values: np.ndarray) -> np.ndarray:
     """Tell for each marker whether it has values that no arcsinh, logicle or TopS gives."""
     return (values[:: 1 + len(values) // 10_000] > 50).mean(axis=0) > 0.01
+
+
+def noise_cofactor(values: np.ndarray) -> float:
+    """Return a cofactor, to two digits, that keeps a fluorescence channel's noise in the linear part of the arcsinh.
+
+    Values below zero are noise alone, so they measure it. Without them, the dimmest events are taken for noise.
+    """
+    if len(values) < _ENOUGH_EVENTS:
+        return FLOW_COFACTOR
+    negative, positive = -values[values < 0], values[values > 0]
+    if len(negative) >= max(_FEWEST_NEGATIVES, 1e-3 * len(values)):
+        cofactor = _COFACTOR_SPREADS * np.quantile(negative, 0.9) / 1.645
+    elif len(positive):
+        # Values that were cut off at zero lack the lower half of their noise.
+        cofactor = np.quantile(positive, 0.05 + min(np.mean(values == 0), 0.4))
+    else:
+        return FLOW_COFACTOR
+    return float(f"{cofactor:.2g}")
 
 
 def looks_compensated(values: np.ndarray, shares: np.ndarray) -> bool:

@@ -1,169 +1,200 @@
-"""Rare populations: independent searches for the mixture with the greatest evidence, and their consensus."""
+"""Rare populations: find them, gather them into lineages, and rank them."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from .._parallel import thread_map
-from .mixture import Components, assign, compact, estimate, merge, separations
-from .neighbors import nearest
+from .batches import align
+from .groups import by_size
+from .mixture import Components, Prior, assign, compact, estimate, merge, rows_of
 from .scores import overlaps
+from .search import cells, common_fit, consensus, draw, for_share, hand_out, search, simplify, units, worst
+from .shapes import Borders, cut, populations_of, unite_nearest
 
-MAX_MARKERS = 100
-_NOISE_EVENTS, _NOISE_NEIGHBORS, _NOISE_FLOOR = 5000, 10, 0.25
-_COMMON_EVENTS = 50_000  # Enough to describe the common populations; the rare ones are sought among all events.
-_CELLS, _EVENTS_PER_CELL = 200, 10
-_MISFIT_SHARE, _MISFIT_EVENTS, _MISFIT_CELLS = 0.02, 10_000, 40
-_AGREED_GROUPS = 300
-_FRAGMENT_STABILITY, _FRAGMENT_VALLEY = 1 / 3, 0.5
+MAX_MARKERS, MAX_POPULATIONS, MAX_LINEAGES = 100, 100, 12
+_MAX_COMPONENTS, _DEARER_LABELS = 98, (1.1, 1.2, 1.35)
+_ALL_EVENTS, _SAMPLED_EVENTS, _REMOTE_EVENTS, _PILOT_EVENTS = 100_000, 45_000, 7000, 15_000
+# Enough to describe the common populations. With very many events, more of the time goes to the passes over all.
+_COMMON_EVENTS, _MANY_EVENTS = 50_000, 500_000
+_FRAGMENT_STABILITY, _FRAGMENT_VALLEY = 0.25, 0.5
+_CLUMP_EVENTS, _CLUMP_DISTANCE = 15, 5.0  # The tail of a large population has such clumps by chance.
+_CELLS_OF_POPULATION, _EVENTS_OF_CELL, _EVENTS_OF_POPULATION = 4, 150, 10_000
+_FOREIGN_QUANTILE, _FOREIGN_FACTOR = 0.99, 2.0
 
 
 class Populations(NamedTuple):
-    """Each event's label and stability, then what describes each population."""
+    """Each event's label and stability, then what describes each population. `means` are in units of the spread."""
 
     labels: np.ndarray
     event_stability: np.ndarray
+    means: np.ndarray
     distinctness: np.ndarray
     nearest: np.ndarray
     valley: np.ndarray
     stability: np.ndarray
-    score: np.ndarray
 
 
-def noise(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return how much each marker differs between otherwise similar events."""
-    sample = values[rng.permutation(len(values))[:_NOISE_EVENTS]]
-    sample = sample - sample.mean(axis=0)
-    neighbors, _ = nearest(sample, _NOISE_NEIGHBORS, n_jobs=1)
-    variances = ((sample - sample[neighbors].mean(axis=1)) ** 2).mean(axis=0, dtype=np.float64)
-    # A silent channel must not be blown up into a marker.
-    return np.sqrt(np.maximum(variances, max(_NOISE_FLOOR**2 * variances.mean(), 1e-4 * values.var(), 1e-30)))
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """Use one BLAS thread for each run, so that the rounding, and with it the result, is the same at any n_jobs."""
+    with threadpool_limits(1, "blas"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Number of distinct clusters")  # duplicate events
+        yield
 
 
-def _cells(events: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """Cut events into small cells by k-means. Its seeding favours remote events, and so rare populations."""
-    from sklearn.cluster import KMeans, kmeans_plusplus
-
-    count = max(1, min(limit, len(events) // _EVENTS_PER_CELL))
-    centers = events[kmeans_plusplus(events, count, random_state=rng.integers(2**31))[1]]
-    with threadpool_limits(1, "openmp"):  # threads would add up the centres in a varying order
-        return compact(KMeans(count, init=centers, n_init=1, max_iter=7, tol=0).fit(events).labels_)
-
-
-def _reassign(events: np.ndarray, labels: np.ndarray, steps: int = 2) -> np.ndarray:
-    for _ in range(steps):
-        labels = compact(assign(events, estimate(events, labels))[0])
-    return labels
+def _standardize(values: np.ndarray, batches: np.ndarray | None, rng: np.random.Generator) -> tuple[np.ndarray, Prior]:
+    if batches is not None:
+        values = align(values, batches, rng)
+    scale, prior = units(values, rng)
+    events = np.subtract(values, values.mean(axis=0, dtype=np.float64), dtype=np.float32, order="C")
+    events /= scale.astype(np.float32)
+    return events, prior
 
 
-def _simplify(events: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return _reassign(events, merge(estimate(events, labels))[labels])
+def _searched_rows(events: np.ndarray, prior: Prior, rng: np.random.Generator) -> np.ndarray:
+    """Return the events for the searches: of very many, a sample and those that the common populations fit worst."""
+    if len(events) <= _ALL_EVENTS:
+        return np.arange(len(events))
+    remote = worst(common_fit(events, prior, rng, _PILOT_EVENTS)[1], min(_REMOTE_EVENTS, len(events) // 50))
+    return np.union1d(draw(len(events), _SAMPLED_EVENTS, rng), remote)
 
 
-def search(events: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Fit one mixture: from many small cells, and then with new components for the events that fit worst."""
-    common = events[np.sort(rng.permutation(len(events))[:_COMMON_EVENTS])]
-    labels = _simplify(common, _reassign(common, _cells(common, _CELLS, rng)))
-    labels, misfits = assign(events, estimate(common, labels))
-    worst = np.argsort(-misfits, kind="stable")[: min(int(_MISFIT_SHARE * len(events)), _MISFIT_EVENTS)]
-    if len(worst):
-        labels[worst] = labels.max() + 1 + _cells(events[worst], _MISFIT_CELLS, rng)
-    return _simplify(events, _reassign(events, compact(labels)))
+def _stability(labels: np.ndarray, rows: np.ndarray, runs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each population's mean Jaccard index with its best match, and how often each event is in that match.
 
-
-def consensus(events: np.ndarray, runs: list[np.ndarray]) -> np.ndarray:
-    """Fit once more, from the groups of events that every run keeps together.
-
-    Unlike a vote, this keeps a population that only one run found, if the evidence supports it.
+    The runs label only `rows`. Any other event gets the mean of its population.
     """
-    groups = np.zeros(len(events), np.int64)
-    for labels in runs:
-        _, first, groups = np.unique(groups * 2**16 + labels, return_index=True, return_inverse=True)
-    order = np.argsort(-np.bincount(groups), kind="stable")
-    kept = np.zeros(len(order), bool)
-    kept[order[:_AGREED_GROUPS]] = True
-    kept &= np.bincount(groups) >= 3
-    for labels in runs:  # However small, each run's components keep their largest group.
-        kept[order[np.unique(labels[first[order]], return_index=True)[1]]] = True
-    inside = kept[groups]
-    labels = np.empty(len(events), np.int16)
-    labels[inside] = compact(groups[inside])
-    labels[~inside] = assign(events[~inside], estimate(events[inside], labels[inside]))[0]
-    return _simplify(events, _simplify(events, labels))
-
-
-def _stability(labels: np.ndarray, runs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Return each population's mean Jaccard index with its best match, and how often each event is in that match."""
-    jaccard, held = np.zeros(labels.max() + 1), np.zeros(len(labels), np.float32)
-    for run in runs:
-        shared = overlaps(labels, run)
+    count, own = labels.max() + 1, labels[rows]
+    jaccard, held = np.zeros(count), np.zeros(len(rows))
+    for pieces in runs:
+        shared = overlaps(own, pieces, (count, pieces.max() + 1))
+        # The components that lie mostly in one population match it together.
+        inside = 2 * shared.max(axis=0) > shared.sum(axis=0)
+        run = np.where(inside, shared.argmax(axis=0), count + np.arange(len(inside)))[pieces]
+        shared = overlaps(own, run, (count, run.max() + 1))
         indices = shared / (shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared)
         jaccard += indices.max(axis=1)
-        held += indices.argmax(axis=1)[labels] == run
-    return jaccard / len(runs), held / len(runs)
+        held += indices.argmax(axis=1)[own] == run
+    each = (np.bincount(own, held, count) / np.maximum(np.bincount(own, minlength=count), 1))[labels]
+    each[rows] = held
+    return jaccard / len(runs), (each / len(runs)).astype(np.float32)
 
 
-def _valleys(events: np.ndarray, labels: np.ndarray, components: Components, rivals: np.ndarray) -> np.ndarray:
-    """Return how far the density falls between each population and its rival, along their discriminant axis."""
-    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
-    covariances, depths = components.covariances(), np.zeros(len(rivals))
-    for k, rival in enumerate(rivals):
-        axis = np.linalg.solve(covariances[k] + covariances[rival], components.means[k] - components.means[rival])
-        own, other = (events[members[group]] @ axis.astype(events.dtype) for group in (k, rival))
-        line, centers = np.sort(np.r_[own, other]), np.linspace(np.median(own), np.median(other), 50)
-        reach = min(own.std(), other.std())
-        counts = np.searchsorted(line, centers + reach, "right") - np.searchsorted(line, centers - reach)
-        depths[k] = 1 - counts.min() / max(min(counts[0], counts[-1]), 1)
-    return depths
+def _describe(
+    events: np.ndarray, labels: np.ndarray, prior: Prior, rows: np.ndarray, runs: list[np.ndarray]
+) -> Populations:
+    borders = Borders.of(events, labels, prior)
+    nearest = borders.nearest()
+    distinctness = borders.apart[np.arange(len(nearest)), nearest]
+    valley = np.array([borders.valley(k, rival)[0] for k, rival in enumerate(nearest)])
+    stability, each = _stability(labels, rows, runs)
+    return Populations(labels, each, borders.components.means, distinctness, nearest, valley, stability)
 
 
-def _describe(events: np.ndarray, labels: np.ndarray, runs: list[np.ndarray]) -> Populations:
-    components = estimate(events, labels)
-    sizes, apart = components.sizes, separations(components)
-    # Distinct from what is more common: a rare population is no less so for having a rarer sibling.
-    rivals = (sizes >= sizes[:, None]) | (sizes == sizes.max())[:, None]
-    np.fill_diagonal(rivals, len(sizes) == 1)
-    apart[~rivals] = np.inf
-    distinctness, rival = apart.min(axis=1), apart.argmin(axis=1)
-    valley = _valleys(events, labels, components, rival)
-    stability, event_stability = _stability(labels, runs)
-    score = np.log10(len(events) / sizes) * (valley - np.expm1(-(distinctness**2) / 8)) / 2 * stability
-    return Populations(labels, event_stability, distinctness, rival, valley, stability, score)
+def _without_fragments(events: np.ndarray, found: Populations, prior: Prior, min_size: int) -> np.ndarray:
+    """Hand out the events of groups that are too small, or that neither recur in the runs nor lie beyond a valley.
 
-
-def _without_fragments(events: np.ndarray, found: Populations, min_size: int) -> np.ndarray:
-    """Hand out the events of groups that are too small, or that neither recur in the runs nor lie beyond a valley."""
+    Then unite what is more than the limit.
+    """
     sizes = np.bincount(found.labels)
-    fragments = (sizes < min_size) | ((found.stability < _FRAGMENT_STABILITY) & (found.valley < _FRAGMENT_VALLEY))
+    doubtful = (found.stability < _FRAGMENT_STABILITY) | (
+        (sizes < _CLUMP_EVENTS) & (found.distinctness < _CLUMP_DISTANCE)
+    )
+    fragments = (sizes < min_size) | (doubtful & (found.valley < _FRAGMENT_VALLEY))
     fragments[sizes.argmax()] = False
-    labels, stray = found.labels.copy(), fragments[found.labels]
-    labels[~stray] = compact(labels[~stray])
-    labels[stray] = assign(events[stray], estimate(events[~stray], labels[~stray]))[0]
-    return labels
+    labels = hand_out(events, found.labels, fragments[found.labels], prior)
+    for factor in _DEARER_LABELS:  # which unite the neighbours that overlap most
+        if labels.max() >= _MAX_COMPONENTS:
+            labels = merge(events, labels, prior._replace(label_weight=prior.label_weight * factor))
+    return unite_nearest(events, labels, prior, limit=_MAX_COMPONENTS)
 
 
 def find_populations(
-    values: np.ndarray, *, n_runs: int, min_size: int, rng: np.random.Generator, n_jobs: int | None
+    values: np.ndarray,
+    batches: np.ndarray | None,
+    *,
+    n_runs: int,
+    min_size: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
 ) -> Populations:
-    """Label every event, and rank the populations."""
+    """Label every event."""
     varying = values.max(axis=0) > values.min(axis=0)
     if not varying.any():
-        return Populations(np.zeros(len(values), int), np.ones(len(values)), *np.array([[0], [0], [0], [1], [0]]))
-    events = values if varying.all() else values[:, varying]
-    # One BLAS thread for each run, so that the rounding, and with it the result, is the same at any n_jobs.
-    with threadpool_limits(1, "blas"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Number of distinct clusters")  # duplicate events
-        scale = noise(events, rng)
-        events = np.subtract(events, events.mean(axis=0, dtype=np.float64), dtype=np.float32, order="C")
-        events /= scale.astype(np.float32)
-        seeds = np.random.default_rng(rng.integers(2**63)).spawn(n_runs)
-        runs = thread_map(lambda seed: search(events, seed), seeds, n_jobs=n_jobs, description="Populations")
-        found = _describe(events, consensus(events, runs), runs)
-        found = _describe(events, _without_fragments(events, found, min_size), runs)
+        each = np.zeros(len(values), int), np.ones(len(values))
+        return Populations(*each, np.zeros((1, 1)), *np.array([[0], [0], [0], [1]]))
+    with _repeatable():
+        events, prior = _standardize(values if varying.all() else values[:, varying], batches, rng)
+        rows = _searched_rows(events, prior, rng)
+        some, own = events[rows], for_share(prior, len(rows) / len(events))
 
-    order = np.argsort(-found.score, kind="stable")
-    rank = np.argsort(order)
-    ranked = Populations(rank[found.labels], found.event_stability, *(column[order] for column in found[2:]))
-    return ranked._replace(nearest=rank[ranked.nearest])
+        common = _COMMON_EVENTS if len(events) <= _MANY_EVENTS else _COMMON_EVENTS // 2
+
+        def run(seed: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+            return (labels := search(some, own, seed, common)), cut(some, labels, own, 2 * MAX_POPULATIONS)
+
+        seeds = np.random.default_rng(rng.integers(2**63)).spawn(n_runs)
+        mixtures, runs = map(list, zip(*thread_map(run, seeds, n_jobs=n_jobs, description="Populations"), strict=True))
+        labels = consensus(some, mixtures, own)
+        if len(rows) < len(events):  # The remote events are too common in the sample, so all events have the last word.
+            labels = simplify(events, compact(assign(events, estimate(some, labels), prior)[0]), prior, 1)
+        labels = _without_fragments(events, _describe(events, labels, prior, rows, mixtures), prior, min_size)
+        labels = populations_of(events, labels, prior, MAX_POPULATIONS)
+        small = (sizes := np.bincount(labels)) < np.minimum(min_size, sizes.max())
+        labels = hand_out(events, labels, small[labels], prior) if small.any() else labels
+        return _describe(events, labels, prior, rows, runs)
+
+
+def lineages(found: Populations) -> np.ndarray:
+    """Gather the populations by Ward's rule, and number the lineages from the largest.
+
+    A population weighs the root of its size, so that a small lineage is neither lost nor set above the large ones.
+    """
+    sizes = np.bincount(found.labels)
+    weights, means, groups = np.sqrt(sizes), found.means.copy(), np.arange(len(sizes))
+
+    def unite(a: int, b: int) -> None:
+        if a != b:
+            means[a] = np.average(means[[a, b]], axis=0, weights=weights[[a, b]])
+            weights[a], groups[groups == b] = np.hypot(weights[a], weights[b]), a
+
+    for k in np.flatnonzero((found.valley < _FRAGMENT_VALLEY) & (10 * sizes < sizes[found.nearest])):
+        unite(groups[found.nearest[k]], groups[k])  # an end belongs with what it leaves
+    while len(left := np.unique(groups)) > MAX_LINEAGES:
+        costs = ((means[left, None] - means[left]) ** 2).sum(axis=2) / (1 / weights[left, None] + 1 / weights[left])
+        np.fill_diagonal(costs, np.inf)
+        unite(*left[list(divmod(int(costs.argmin()), len(left)))])
+    numbers = np.empty(len(sizes), int)
+    numbers[found.labels] = by_size(compact(groups)[found.labels])
+    return numbers
+
+
+def transfer(
+    known: np.ndarray, labels: np.ndarray, new: np.ndarray, batches: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Give new events the likeliest of the labels of known ones, or -1 if they are like none.
+
+    `batches` is of the known events and then the new ones.
+    """
+    with _repeatable():
+        if batches is not None:
+            known, new = np.split(align(np.concatenate([known, new]), batches, rng), [len(known)])
+        scale, prior = units(known, rng)
+        known, new = (((part - known.mean(axis=0, dtype=float)) / scale).astype(np.float32) for part in (known, new))
+        # A few components for each population, since a merged or gated one can have any shape.
+        parts, owners = [], []
+        for label, rows in enumerate(rows_of(labels)):
+            some = known[rows[draw(len(rows), _EVENTS_OF_POPULATION, rng)]]
+            own = estimate(some, cells(some, min(_CELLS_OF_POPULATION, len(some) // _EVENTS_OF_CELL), rng))
+            parts.append(Components(own.sizes * len(rows) / len(some), own.means, own.scatters * len(rows) / len(some)))
+            owners += [label] * len(own.sizes)
+        components = Components(*map(np.concatenate, zip(*parts, strict=True)))
+        usual = assign(known[draw(len(known), _SAMPLED_EVENTS, rng)], components, prior)[1]
+        chosen, misfits = assign(new, components, prior)
+    foreign = misfits > _FOREIGN_FACTOR * max(np.quantile(usual, _FOREIGN_QUANTILE), known.shape[1] + 10)
+    return np.where(foreign, -1, np.array(owners)[chosen])

@@ -85,6 +85,40 @@ def phenotypes(effects: np.ndarray, names: list[str], limit: int = 4) -> list[st
     return described
 
 
+def full_phenotypes(values: np.ndarray, labels: np.ndarray, names: list[str]) -> list[str]:
+    """Name every marker that a group is bright in, and those that it most clearly lacks.
+
+    Against all other events, a marker that most of them have would not stand out, such as CD3 on a doublet of a B cell.
+    """
+    sizes, means, squares = moments(values, labels)
+    effects = contrasts(values, labels)[2]
+    spread = np.sqrt(squares.sum(axis=0) / sizes.sum())
+    low, high = np.quantile(
+        means, [0.05, 0.95], axis=0, weights=np.broadcast_to(sizes[:, None], means.shape), method="inverted_cdf"
+    )
+    bright = (effects >= 1) | ((high - low > 3 * spread) & (means > (low + high) / 2) & (means - low > 2 * spread))
+    described = []
+    for row, own, strongest in zip(effects, bright, phenotypes(effects, names, 1), strict=True):
+        lacking = [j for j in np.argsort(row, kind="stable")[:3] if row[j] <= -1 and not own[j]]
+        words = [names[j] + "+" for j in np.argsort(-row, kind="stable") if own[j]] + [names[j] + "-" for j in lacking]
+        described.append(" ".join(words) or strongest)
+    return described
+
+
+def telling_markers(values: np.ndarray, own: np.ndarray, count: int) -> list[int]:
+    """Choose markers as a gate would: each best tells a group from the events that the earlier ones let through."""
+    inside, others = values[own], values[~own][:: 1 + len(values) // 200_000]
+    low, high = np.quantile(inside, [0.05, 0.95], axis=0)
+    through = (others >= low) & (others <= high)
+    overall, left, chosen = through.sum(axis=0) / (len(others) + 1), np.ones(len(others), bool), list[int]()
+    for _ in range(min(count, values.shape[1])):
+        remaining = through[left].sum(axis=0) + overall * len(inside) / 10  # which decides once few are left
+        remaining[chosen] = np.inf
+        chosen.append(int(remaining.argmin()))
+        left &= through[:, chosen[-1]]
+    return chosen
+
+
 def marker_products(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the Pearson correlations and the Euclidean distances between the markers."""
     n, d = values.shape

@@ -9,11 +9,12 @@ from anndata import AnnData
 
 from .._checks import check_key
 from .._cytometry.mapper import node_means
-from .._cytometry.scores import contrasts, phenotypes
+from .._cytometry.scores import full_phenotypes
 from .._data.cytometry import keys
-from .._data.cytometry.events import clustered_markers, event_values, groups, marker_values
-from .._data.cytometry.stored import cluster_numbers, read_result
-from .._data.records import record_in
+from .._data.cytometry.events import clustered_markers, event_values, groups, marker_values, passed
+from .._data.cytometry.populations import majority, ranking
+from .._data.cytometry.stored import read_result
+from .._data.records import PARAMS, record_in
 
 
 def populations(adata: AnnData, key: str = keys.POPULATION, *, layer: str | None = None) -> pd.DataFrame:
@@ -32,7 +33,8 @@ def populations(adata: AnnData, key: str = keys.POPULATION, *, layer: str | None
     -------
     pandas.DataFrame
         A row for each population, with its ``size``, ``fraction`` and characteristic ``markers`` among the present
-        events. After :func:`topocell.tl.rare_populations` the rows are ranked, and have its other columns too.
+        events that pass :func:`topocell.pp.qc`. After :func:`topocell.tl.rare_populations` the rows are ranked, and
+        have its other columns too.
 
     Examples
     --------
@@ -43,24 +45,26 @@ def populations(adata: AnnData, key: str = keys.POPULATION, *, layer: str | None
     >>> tc.get.populations(adata, "gate")["markers"].to_dict()
     {'other': 'CD34-', 'stem': 'CD34+'}
     """
-    labels = groups(adata, key, "key")
-    values, names = marker_values(adata, layer, clustered_markers(adata, key, None))
+    labels = groups(events := passed(adata, key), key, "key")
+    values, names = marker_values(events, layer, clustered_markers(adata, key, None))
     sizes = np.bincount(labels.codes[labels.codes >= 0])
     table = pd.DataFrame(
         {
             "size": sizes,
-            "fraction": sizes / adata.n_obs,
-            "markers": phenotypes(contrasts(values, labels.codes)[2], names),
+            "fraction": sizes / events.n_obs,
+            "markers": full_phenotypes(values, labels.codes, names),
         },
         index=labels.categories.rename(key),
     )
-    if not record_in(adata, key, "rare_populations"):
-        return table
-    ranked = read_result(adata, key, "rare_populations")["table"]
-    numbers = cluster_numbers(labels, ranked["size"].to_numpy()).astype(str)
-    ranked = ranked.drop(columns=table.columns).reindex(numbers).set_axis(table.index)
-    renamed = dict(zip(numbers, table.index, strict=True))
-    return table.join(ranked.assign(nearest=[renamed.get(name, name) for name in ranked["nearest"]]))
+    made = record_in(adata, key, "rare_populations", "assign_populations").get(PARAMS, {})
+    if made.get("lineage_key") in adata.obs:
+        table["lineage"] = majority(labels, groups(events, made["lineage_key"]))
+    ranked = ranking(events, key)
+    return (
+        table
+        if ranked is None
+        else table.join(ranked.drop(columns=table.columns, errors="ignore").set_axis(table.index))
+    )
 
 
 def mapper_nodes(

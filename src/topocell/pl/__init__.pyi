@@ -1,3 +1,5 @@
+from ._cytometry.gates import backgate as backgate
+from ._cytometry.gates import qc as qc
 from ._cytometry.graphs import embedding as embedding
 from ._cytometry.graphs import mapper as mapper
 from ._cytometry.graphs import xshift_layout as xshift_layout

@@ -12,7 +12,6 @@ from .._cytometry.intensities import looks_compensated
 from .._data.cytometry import keys
 from .._data.cytometry.events import float_type, matrix
 from .._data.cytometry.preprocessing import (
-    FLOW_COFACTOR,
     AlreadyTransformedError,
     SpilloverError,
     choose_cofactors,
@@ -122,7 +121,9 @@ def arcsinh(
         Compensated events.
     cofactor
         The cofactor :math:`c`: one number, one for each column, or a mapping from every marker or channel name to its
-        own. By default 5 for mass cytometry (channels named after metals, or mostly empty) and 150 for flow.
+        own. By default each channel of light gets 2.5 times the spread of its noise, as its negative values show it
+        among the events that pass :func:`qc`, or 150 if there are under 500 events. Ion counts (channels named after
+        metals, or mostly empty) have the same noise in every channel, and get 5.
     layer
         The layer to transform instead of `X`.
     force
@@ -134,7 +135,8 @@ def arcsinh(
     -------
     AnnData or None
         Replaces ``X`` or the layer, and sets ``uns["arcsinh"]`` (``uns["arcsinh_{layer}"]``) with the ``markers`` and
-        their ``cofactor``. Time and scatter columns that another reader left in `X` keep their values.
+        their ``cofactor``. What ``X`` held goes to ``layers["raw"]``, unless there is such a layer.
+        Time and scatter columns that another reader left in `X` keep their values.
 
     Examples
     --------
@@ -162,9 +164,8 @@ def arcsinh(
                 f"The values are already transformed: {reason}. Pass force=True to transform them again."
             )
     if cofactor is None:
-        logger.info(
-            f"Using cofactor={cofactors[0]:g}, for {'flow' if cofactors[0] == FLOW_COFACTOR else 'mass'} cytometry."
-        )
+        each = ", ".join(f"{name} {value:g}" for name, value in zip(names, cofactors, strict=True))
+        logger.info(f"Using cofactor={cofactors[0]:g}." if np.ptp(cofactors) == 0 else f"Using the cofactors: {each}.")
 
     result = values.astype(float_type(values))
     divisors = np.full(adata.n_vars, np.nan, result.dtype)
@@ -178,5 +179,7 @@ def arcsinh(
     chosen = True if len(columns) == adata.n_vars else np.isfinite(divisors)
     np.arcsinh(np.divide(entries, divisors, out=entries, where=chosen), out=entries, where=chosen)
 
-    record = step_record(adata, "arcsinh", {"layer": layer, "markers": names, "cofactor": cofactors})
-    return replace_values(adata, layer, result, keys.ARCSINH, copy=copy, uns={keys.arcsinh(layer): record})
+    keep = layer is None and keys.RAW not in adata.layers
+    record = step_record(adata, "arcsinh", {"layer": layer, "markers": names, "cofactor": cofactors}, kept_raw=keep)
+    layers, uns = {keys.RAW: values.copy()} if keep else {}, {keys.arcsinh(layer): record}
+    return replace_values(adata, layer, result, keys.ARCSINH, copy=copy, layers=layers, uns=uns)

@@ -1,3 +1,6 @@
+from ._cytometry.compare import compare_populations as compare_populations
+from ._cytometry.labels import assign_populations as assign_populations
+from ._cytometry.labels import rename_populations as rename_populations
 from ._cytometry.mapper import mapper as mapper
 from ._cytometry.markers import gate_scores as gate_scores
 from ._cytometry.markers import marker_correlation as marker_correlation

@@ -28,6 +28,42 @@ def check_adata(adata: Any) -> None:
         raise ValueError("adata has no events.")
 
 
+def passing(adata: AnnData) -> np.ndarray:
+    """Tell which events pass the quality checks. Without any checks, all do."""
+    check_adata(adata)
+    if keys.QC not in adata.obs:
+        return np.ones(adata.n_obs, bool)
+    column = adata.obs[keys.QC]
+    chosen = np.asarray(column.isin([keys.PASS]))
+    if not chosen.any():
+        if record_in(adata, keys.QC, "qc"):
+            raise ValueError(f"No event passes pp.qc. To use them all the same, delete adata.obs[{keys.QC!r}].")
+        return ~chosen  # a column of the user's own
+    if column.isna().any():
+        raise ValueError(f"adata.obs[{keys.QC!r}] is missing for some events, as after anndata.concat. Run pp.qc.")
+    return chosen
+
+
+def passed(adata: AnnData, key: str | None = None) -> AnnData:
+    """Return the events that pass the quality checks, or all if those checks are the `key` to describe."""
+    return adata if key == keys.QC or (chosen := passing(adata)).all() else adata[chosen]
+
+
+def for_all_events(adata: AnnData, values: Any, fill: Any = np.nan) -> Any:
+    """Give an array with a row for each passing event a row for every event."""
+    if values.shape[0] == adata.n_obs:
+        return values
+    rows = np.flatnonzero(passing(adata))
+    if sparse.issparse(values):
+        spread = sparse.csr_matrix(
+            (np.ones(len(rows), values.dtype), (rows, np.arange(len(rows)))), (adata.n_obs, len(rows))
+        )
+        return spread @ values
+    whole = np.full((adata.n_obs, *values.shape[1:]), fill, values.dtype)
+    whole[rows] = values
+    return whole
+
+
 def matrix(adata: AnnData, layer: str | None) -> Any:
     """Return X or a layer as an array or a sparse matrix in memory."""
     check_adata(adata)
@@ -99,12 +135,34 @@ def marker_values(
     where = "adata.X" if layer is None else f"adata.layers[{layer!r}]"
     if not np.isfinite(values.sum(dtype=np.float64)):
         raise ValueError(f"{where} holds NaN or infinity in {examples(names[~np.isfinite(values).all(axis=0)])}.")
+    if layer is None and (cofactors := _common_cofactors(adata, values, columns)) is not None:
+        logger.warning(
+            "The parts of adata were transformed with different cofactors, so their medians are applied to "
+            f"layers[{keys.RAW!r}] instead. To set X right, join the parts before pp.arcsinh."
+        )
+        values = np.arcsinh(matrix(adata, keys.RAW)[:, columns] / cofactors).astype(values.dtype)
     if distances and (raw := looks_raw(values)).any():
         logger.warning(
             f"{where} looks like untransformed intensities in {examples(names[raw])}, so the brightest events will "
             "decide every distance. Run pp.arcsinh first."
         )
     return values, [str(name) for name in names]
+
+
+def _common_cofactors(adata: AnnData, values: np.ndarray, columns: np.ndarray) -> np.ndarray | None:
+    """Return one cofactor for each marker, if parts of the events were transformed with cofactors of their own."""
+    whole = adata.n_obs <= record_in(adata, keys.ARCSINH, "arcsinh").get("n_events", 0)
+    if whole or keys.steps(None) not in adata.obsm or not isinstance(raw := adata.layers.get(keys.RAW), np.ndarray):
+        return None
+    step = 1 + len(values) // 20_000
+    with np.errstate(all="ignore"):
+        implied = pd.DataFrame(raw[::step][:, columns] / np.sinh(values[::step].astype(float)))
+    ratios = (implied.ffill() / implied.ffill().shift() - 1).abs()
+    # Estimates have two digits, which tells them from the quotients of values that were changed in another way.
+    digits = implied / 10 ** np.floor(np.log10(implied.abs() + 1e-30) - 1)
+    if not (ratios > 1e-3).any(axis=None) or ((digits - digits.round()).abs() > 0.01).mean(axis=None) > 0.01:
+        return None
+    return implied.median().fillna(1).to_numpy()
 
 
 def groups(adata: AnnData, key: str, parameter: str = "groupby") -> pd.Categorical:

@@ -14,17 +14,20 @@ from ..._cytometry import channels
 from ..._cytometry.intensities import declared_transformed
 from ..._log import logger
 from ..._parallel import progress
+from ..columns import as_labels
 from ..records import make_record
 from ..text_table import TextFormat
 from . import keys
 from .files import Sample, read_file
 from .markers import Panel, choose_markers, unique_names
+from .sheet import Sheet, listed_files, read_samples, rows_for, with_sheet
 
 File = str | PathLike[str]
 
 
 def read_events(
-    path: File | Iterable[File] | Mapping[str, File],
+    path: File | Iterable[File] | Mapping[str, File] | None,
+    sheet: Sheet | None,
     markers: Sequence[str] | None,
     obs_columns: Sequence[str],
     panel: Panel | None,
@@ -32,9 +35,16 @@ def read_events(
     text_format: TextFormat,
 ) -> AnnData:
     """Read the files, and align their markers."""
-    files = _name_files(path)
+    files = _name_files(listed_files(sheet) if path is None else path)
+    table = None if sheet is None else read_samples(sheet)
+    # A single table may name its own samples, so it is matched once it has been read.
+    rows = rows_for(table, dict(files)) if table is not None and len(files) > 1 else None
     listed = progress(files.values(), description="Files") if len(files) > 1 else files.values()
     samples = [read_file(file, dataset, text_format) for file in listed]
+    if table is not None and rows is None and keys.SAMPLE not in samples[0].channels:
+        rows = rows_for(table, dict(files))
+    if rows is not None and keys.SAMPLE in rows:
+        files = dict(zip(rows[keys.SAMPLE], files.values(), strict=True))
     positions, reasons = choose_markers(samples, markers, obs_columns, panel)
     positions = _align(samples, positions)
     sizes = [len(sample.columns[0]) for sample in samples]
@@ -57,6 +67,10 @@ def read_events(
             block[:, column] = _numbers(sample, j)
 
     obs = _annotations(samples, positions, list(files), sizes)
+    if table is not None:
+        obs = with_sheet(
+            obs, rows_for(table, dict.fromkeys(as_labels(obs[keys.SAMPLE]).categories)) if rows is None else rows
+        )
     source = _describe(samples, positions, list(files), sizes, channel_names)
     columns = {keys.CHANNEL: samples[0].channels, keys.MARKER: samples[0].markers, "reason": reasons}
     source["others"] = others = pd.DataFrame(columns).drop(index=positions[0]).reset_index(drop=True)

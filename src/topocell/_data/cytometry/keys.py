@@ -8,6 +8,8 @@ MARKER = "marker"
 COMPENSATE = "compensate"
 ARCSINH = "arcsinh"
 STEPS = (COMPENSATE, ARCSINH)
+RAW = "raw"
+QC, PASS = "qc", "pass"
 
 # Default values of `key_added`.
 TOPS = "tops"
@@ -18,6 +20,7 @@ MARKER_CORRELATION = "marker_correlation"
 RANK_MARKERS = "rank_markers"
 MARKER_PANEL = "marker_panel"
 POPULATION = "population"
+LINEAGE = "lineage"
 
 
 def arcsinh(layer: str | None) -> str:
@@ -58,6 +61,11 @@ def tsne(key: str) -> str:
 def stability(key: str) -> str:
     """Name the `obs` column that says how firmly each event belongs to its population."""
     return f"{key}_stability"
+
+
+def lineage(key: str) -> str:
+    """Name the `obs` column with the lineages above some populations."""
+    return LINEAGE if key == POPULATION else f"{key}_{LINEAGE}"
 
 
 def colors(key: str) -> str:

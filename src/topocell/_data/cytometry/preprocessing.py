@@ -12,12 +12,12 @@ from ..._checks import check_positive, examples
 from ..._cytometry import channels, intensities
 from ..._log import logger
 from ..objects import install
-from ..records import record_in
+from ..records import PARAMS, record_in
 from ..sections import rows_by
 from . import keys
-from .events import channel_names, marker_columns
+from .events import channel_names, marker_columns, matrix, passing
 
-FLOW_COFACTOR, _MASS_COFACTOR = 150.0, 5.0
+_COFACTOR_EVENTS = 100_000
 
 
 class AlreadyTransformedError(ValueError):
@@ -29,13 +29,13 @@ class SpilloverError(ValueError):
 
 
 def replace_values(
-    adata: AnnData, layer: str | None, values: Any, step: str, *, copy: bool, **changes: Any
+    adata: AnnData, layer: str | None, values: Any, step: str, *, copy: bool, layers: Any = (), **changes: Any
 ) -> AnnData | None:
     """Give the object, or its copy, a new matrix, without writing into memory that others may share."""
     if adata.isbacked:
         raise ValueError("adata is backed by a file, which must not change. Call adata.to_memory() first.")
     done = _steps(adata, layer) | (np.array(keys.STEPS) == step)
-    layers = {} if layer is None else {layer: values}
+    layers = dict(layers) | ({} if layer is None else {layer: values})
     copied = install(adata, copy=copy, layers=layers, obsm={keys.steps(layer): done}, **changes)
     if layer is None:
         target = copied if copy else adata
@@ -213,6 +213,25 @@ def spillover_shares(spill: pd.DataFrame, sample: str) -> np.ndarray:
     return shares
 
 
+def cofactors_of(adata: AnnData, layer: str | None = None) -> dict[str, float]:
+    """Return the cofactor of each marker that `pp.arcsinh` has transformed."""
+    params = record_in(adata, keys.arcsinh(layer), "arcsinh").get(PARAMS, {})
+    return dict(zip(params.get("markers", []), params.get("cofactor", []), strict=True))
+
+
+def raw_values(adata: AnnData) -> np.ndarray:
+    """Return X as a dense array, as it was before any `pp.arcsinh`."""
+    kept = keys.RAW in adata.layers and _steps(adata, None)[:, keys.STEPS.index(keys.ARCSINH)].all()
+    cofactors = cofactors_of(adata)
+    kept = kept and record_in(adata, keys.ARCSINH, "arcsinh").get("kept_raw", not cofactors)
+    values = matrix(adata, keys.RAW if kept else None)
+    values = values.toarray() if sparse.issparse(values) else values
+    if kept or not cofactors:
+        return values
+    divisors = np.array([cofactors.get(name, np.nan) for name in adata.var_names])
+    return np.where(np.isnan(divisors), values, divisors * np.sinh(np.where(np.isnan(divisors), 0, values)))
+
+
 def choose_cofactors(adata: AnnData, values: Any, cofactor: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns to transform and the cofactor of each."""
     columns = marker_columns(adata, None)
@@ -222,11 +241,13 @@ def choose_cofactors(adata: AnnData, values: Any, cofactor: Any) -> tuple[np.nda
             raise ValueError(f"cofactor must cover every marker, but lacks {examples(missing)}.")
         columns, cofactors = np.array(sorted(given)), [given[j] for j in sorted(given)]
     elif cofactor is None:
-        sample = values[:: 1 + adata.n_obs // 10_000][:, columns]
+        rows = np.flatnonzero(passing(adata))
+        sample = values[rows[:: 1 + len(rows) // _COFACTOR_EVENTS]][:, columns]
         sample = sample.toarray() if sparse.issparse(sample) else sample
         # Ion counts are zero in many channels, where fluorescence has noise of tens of units.
-        mass = channels.is_mass(channel_names(adata)) or (abs(sample) <= 1).mean() > 0.25
-        cofactors = [_MASS_COFACTOR if mass else FLOW_COFACTOR] * len(columns)
+        light = any(channels.reason(str(name), "") == "scatter" for name in [*adata.obs.columns, *adata.var_names])
+        mass = channels.is_mass(channel_names(adata)) or (not light and (abs(sample) <= 1).mean() > 0.25)
+        cofactors = [intensities.MASS_COFACTOR if mass else intensities.noise_cofactor(column) for column in sample.T]
     elif np.ndim(cofactor) == 0:
         cofactors = [cofactor] * len(columns)
     elif len(cofactor) == adata.n_vars:

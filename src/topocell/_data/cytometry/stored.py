@@ -17,8 +17,9 @@ from . import keys
 
 
 def values_stamp(adata: AnnData, layer: str | None) -> str:
-    """Name the steps that have changed X or a layer. It is the same for a subset of the events."""
+    """Name the steps that have changed X or a layer, or chosen the events. It is the same for a subset."""
     steps = [(layer, "tops") if layer else (keys.COMPENSATE, "compensate"), (keys.arcsinh(layer), "arcsinh")]
+    steps.append((keys.QC, "qc"))
     return "".join(record_in(adata, key, kind).get("id", "") for key, kind in steps)
 
 
@@ -49,37 +50,52 @@ def read_result(adata: AnnData, key: str, kind: str) -> Record:
     find(adata, key, kind)
     if not is_current(adata, record := record_in(adata, key, kind)):
         raise OutOfDateError(
-            f"The result {key!r}", "the values have been compensated, transformed or scored since", f"tl.{kind}"
+            f"The result {key!r}",
+            "the values have been compensated, checked, transformed or scored since",
+            f"tl.{kind}",
         )
     return record
 
 
-def store_clusters(
-    adata: AnnData, key: str, labels: np.ndarray, record: Record, *, copy: bool, obs: Any = (), obsm: Any = ()
-) -> AnnData | None:
-    """Write labels 0, 1, ... as scanpy's clusterings do, and remove what was derived from an earlier clustering."""
-    count = int(labels.max()) + 1
-    derived = [
-        name
-        for name in keys_of(adata, keys.RANK_MARKERS, keys.MARKER_PANEL)
-        if adata.uns[name][PARAMS]["groupby"] == key
-    ]
-    column = pd.Categorical.from_codes(labels, [str(number) for number in range(count)])
+def derived_from_labels(adata: AnnData, key: str, column: pd.Categorical) -> dict[str, Any]:
+    """Return, for removal, the entries of `uns` that describe labels which are about to change."""
+    kinds = keys.RANK_MARKERS, keys.MARKER_PANEL
+    derived = [name for name in keys_of(adata, *kinds) if adata.uns[name][PARAMS]["groupby"] == key]
     if derived := [] if key in adata.obs and column.equals(adata.obs[key].array) else derived:
         logger.warning(f"Removed {examples(derived)} from uns, since obs[{key!r}] has changed. Run those steps again.")
+    return dict.fromkeys(derived)
+
+
+def store_clusters(
+    adata: AnnData,
+    key: str,
+    labels: np.ndarray,
+    record: Record,
+    *,
+    copy: bool,
+    obs: Any = (),
+    obsm: Any = (),
+    uns: Any = (),
+) -> AnnData | None:
+    """Write labels 0, 1, ... (-1 for none) as scanpy does, and remove what was derived from earlier ones."""
+    count = int(labels.max()) + 1
+    column = pd.Categorical.from_codes(labels, [str(number) for number in range(count)])
+    derived = derived_from_labels(adata, key, column)
     return install(
         adata,
         copy=copy,
         obs={keys.stability(key): None, key: column, **dict(obs)},
         obsm={keys.layout_basis(key): None, keys.sweep(key): None, **dict(obsm)},
-        uns=dict.fromkeys([*derived, keys.layout(key)]) | {key: record, keys.colors(key): np.array(palette(count))},
+        uns=derived | {keys.layout(key): None, key: record, keys.colors(key): np.array(palette(count)), **dict(uns)},
     )
 
 
-def cluster_numbers(labels: pd.Categorical, sizes: NDArray[np.integer]) -> NDArray[np.intp]:
+def cluster_numbers(
+    labels: pd.Categorical, sizes: NDArray[np.integer], names: list[str] | None = None
+) -> NDArray[np.intp]:
     """Return the number that a clustering of these sizes gave each present label, or -1 for another group."""
     now = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.categories))
-    numbers = pd.Index(np.arange(len(sizes)).astype(str)).get_indexer(labels.categories)
+    numbers = pd.Index(names or np.arange(len(sizes)).astype(str)).get_indexer(labels.categories)
     if len(labels) < sizes.sum():  # a subset of the events keeps its numbers, and renaming in place their order
         numbers = np.arange(len(now)) if len(now) == len(sizes) and (numbers < 0).any() else numbers
         return np.where(now <= sizes[numbers], numbers, -1)

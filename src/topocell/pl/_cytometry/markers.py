@@ -10,7 +10,7 @@ from matplotlib.ticker import NullLocator
 from ..._checks import check_choice, check_integer
 from ..._cytometry.groups import moments, spread
 from ..._data.cytometry import keys
-from ..._data.cytometry.events import clustered_markers, groups, marker_values
+from ..._data.cytometry.events import clustered_markers, groups, marker_values, passed
 from ..._data.cytometry.stored import read_result
 from .._common import axes, finish, plain
 from .graphs import group_colors
@@ -76,7 +76,7 @@ def populations(
     check_choice("scale", scale, ("range", "zscore", None))
     if n_populations is not None:
         check_integer("n_populations", n_populations)
-    labels = groups(adata, key, "key")
+    labels = groups(adata := passed(adata, key), key, "key")
     values, names = marker_values(adata, layer, clustered_markers(adata, key, markers))
     sizes, means, _ = moments(values, labels.codes)
     if scale == "range":

@@ -13,7 +13,7 @@ from ..._checks import check_integer, check_key, check_key_added, check_positive
 from ..._cytometry import mapper as core
 from ..._cytometry.layout import force_layout, principal_components
 from ..._data.cytometry import keys
-from ..._data.cytometry.events import marker_values
+from ..._data.cytometry.events import for_all_events, marker_values, passed, passing
 from ..._data.cytometry.stored import record_of
 from ..._data.objects import install
 from ..._data.records import Seed, seed_of
@@ -103,7 +103,7 @@ def mapper(
     check_positive("gain", gain)
     if gain < 1:
         raise ValueError(f"gain must be at least 1, or some events would be in no bin; got {gain!r}.")
-    values, names = marker_values(adata, layer, markers, distances=True)
+    values, names = marker_values(passed(adata), layer, markers, distances=True)
     core.check_metric(values, metric)
     seed = seed_of(rng)
     points = core.metric_space(values, metric)
@@ -140,7 +140,7 @@ def mapper(
         ),
         edges=pd.DataFrame({"source": edges.row, "target": edges.col, "shared": edges.data}),
     )
-    obsm = {key_added: membership, keys.lens(key_added): coordinates}
+    obsm = {key_added: for_all_events(adata, membership), keys.lens(key_added): for_all_events(adata, coordinates)}
     return install(adata, copy=copy, obsm=obsm, uns={key_added: entry})
 
 
@@ -174,8 +174,10 @@ def _given_lens(adata: AnnData, lens: Any, values: np.ndarray, layer: str | None
     elif callable(lens):
         lens = lens(values.copy())
     coordinates = np.array(lens.toarray() if sparse.issparse(lens) else lens, np.float64)
-    if coordinates.ndim not in (1, 2) or len(coordinates) != adata.n_obs or not coordinates.size:
+    if coordinates.ndim and len(coordinates) == adata.n_obs:
+        coordinates = coordinates[passing(adata)]
+    if coordinates.ndim not in (1, 2) or len(coordinates) != len(values) or not coordinates.size:
         raise ValueError(f"lens must have one row for each of the {adata.n_obs} events, got shape {coordinates.shape}.")
     if not np.isfinite(coordinates).all():
         raise ValueError("lens holds NaN or infinity, so some events would be in no bin.")
-    return coordinates.reshape(adata.n_obs, -1)
+    return coordinates.reshape(len(values), -1)

@@ -12,7 +12,7 @@ from ..._checks import check_choice, check_integer, check_key_added
 from ..._cytometry.panel import find_panel
 from ..._cytometry.scores import auroc, contrasts, marker_products, match_gates
 from ..._data.cytometry import keys
-from ..._data.cytometry.events import clustered_markers, groups, marker_values, members
+from ..._data.cytometry.events import clustered_markers, groups, marker_values, members, passed
 from ..._data.cytometry.stored import record_of
 from ..._data.objects import install
 from ..._data.records import Seed, seed_of
@@ -59,7 +59,7 @@ def marker_correlation(
     from scipy.cluster.hierarchy import linkage
 
     check_key_added(key_added)
-    values, names = marker_values(adata, layer, markers)
+    values, names = marker_values(passed(adata), layer, markers)
     if len(names) < 2:
         raise ValueError(f"A correlation needs at least two markers, got only {names[0]!r}.")
     correlation, distances = marker_products(values)
@@ -117,8 +117,8 @@ def rank_markers(
     ['CD34', 'CD3']
     """
     check_key_added(key_added)
-    labels = groups(adata, groupby)
-    values, names = marker_values(adata, layer, clustered_markers(adata, groupby, markers))
+    labels = groups(events := passed(adata, groupby), groupby)
+    values, names = marker_values(events, layer, clustered_markers(adata, groupby, markers))
     means, rest, effects = contrasts(values, labels.codes)
     order = np.argsort(-abs(effects), axis=1, kind="stable")
     columns = {"mean": means, "mean_rest": rest, "effect_size": effects, "auroc": auroc(values, labels.codes)}
@@ -205,13 +205,13 @@ def marker_panel(
     check_integer("n_folds", n_folds, 2)
     if not 0 <= tolerance < 1:
         raise ValueError(f"tolerance must be at least 0 and below 1, got {tolerance!r}.")
-    wanted = members(adata, groupby, group)
+    wanted = members(events := passed(adata, groupby), groupby, group)
     if min(wanted.sum(), (~wanted).sum()) < n_folds:
         raise ValueError(
             f"n_folds={n_folds} needs that many events inside and outside group={group!r}, which has {wanted.sum()} of "
             f"the {len(wanted)}."
         )
-    values, names = marker_values(adata, layer, markers)
+    values, names = marker_values(events, layer, markers)
     seed, size = seed_of(rng), min(max_markers, len(names))
     found = find_panel(values, wanted, size=size, n_folds=n_folds, rng=np.random.default_rng(seed), n_jobs=n_jobs)
     f1, steps = found.f1.mean(axis=0), list(pairwise([{}, *found.gates]))
@@ -230,7 +230,7 @@ def marker_panel(
     gate = pd.DataFrame([(names[j], *bounds) for j, bounds in chosen.items()], columns=["marker", "low", "high"])
     params = {
         "groupby": groupby,
-        "group": list(groups(adata, groupby)[wanted].unique()),
+        "group": list(groups(events, groupby)[wanted].unique()),
         "layer": layer,
         "markers": names,
         "max_markers": max_markers,
@@ -276,7 +276,8 @@ def gate_scores(
     {'B': 1.0, 'T': 0.8}
     """
     check_choice("matching", matching, ("best", "one_to_one"))
-    clusters, gates = groups(adata, groupby), groups(adata, gate_key, "gate_key")
+    events = passed(adata, keys.QC if keys.QC in (groupby, gate_key) else None)
+    clusters, gates = groups(events, groupby), groups(events, gate_key, "gate_key")
     codes = np.where(gates.codes < 0, -1, clusters.codes) if ignore_ungated else clusters.codes
     table = match_gates(gates.codes, codes, len(clusters.categories), one_to_one=matching == "one_to_one")
     table["cluster"] = pd.Categorical.from_codes(table["cluster"], clusters.categories)

@@ -9,7 +9,7 @@ from scipy import sparse
 from ..._checks import check_choice, check_key_added
 from ..._cytometry.tops import NEGATIVE_RULES, tops_dense, tops_sparse
 from ..._data.cytometry import keys
-from ..._data.cytometry.events import float_type, groups, marker_columns, matrix
+from ..._data.cytometry.events import float_type, groups, marker_columns, matrix, passing
 from ..._data.cytometry.stored import step_record
 from ..._data.objects import install
 
@@ -74,6 +74,8 @@ def tops(
     codes = None if groupby is None else groups(adata, groupby).codes
     if codes is not None and codes.min() < 0:
         raise ValueError(f"adata.obs[{groupby!r}] is missing for {(codes < 0).sum():,} events, which need a group.")
+    if not (chosen := passing(adata)).all():  # The events that fail form a table of their own.
+        codes = np.unique(np.where(chosen, 0 if codes is None else codes, -1), return_inverse=True)[1]
 
     if sparse.issparse(values):
         if not everything:

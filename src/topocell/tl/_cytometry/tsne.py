@@ -12,7 +12,7 @@ from ..._cytometry.groups import by_size
 from ..._cytometry.layout import principal_components
 from ..._cytometry.neighbors import nearest
 from ..._data.cytometry import keys
-from ..._data.cytometry.events import marker_values
+from ..._data.cytometry.events import for_all_events, marker_values, passed
 from ..._data.cytometry.stored import is_current, record_of, store_clusters
 from ..._data.records import PARAMS, Seed, record_in, seed_of
 from ..._log import logger
@@ -78,7 +78,7 @@ def tsne_kmeans(
 
     check_key_added(key_added)
     check_positive("perplexity", perplexity)
-    values, names = marker_values(adata, layer, markers, distances=True)
+    values, names = marker_values(passed(adata), layer, markers, distances=True)
     if len(values) < _MIN_EVENTS:
         raise ValueError(f"t-SNE needs at least {_MIN_EVENTS} events, got {len(values)}.")
     if n_clusters is None:
@@ -93,8 +93,8 @@ def tsne_kmeans(
         labels = KMeans(n_clusters, n_init=10, random_state=seed % 2**32).fit_predict(embedding)
 
     params = {"layer": layer, "markers": names, "n_clusters": n_clusters, "perplexity": perplexity, "rng": seed}
-    record, obsm = record_of(adata, "tsne_kmeans", params), {keys.tsne(key_added): embedding}
-    return store_clusters(adata, key_added, by_size(labels), record, copy=copy, obsm=obsm)
+    record, obsm = record_of(adata, "tsne_kmeans", params), {keys.tsne(key_added): for_all_events(adata, embedding)}
+    return store_clusters(adata, key_added, for_all_events(adata, by_size(labels), -1), record, copy=copy, obsm=obsm)
 
 
 def _xshift_count(adata: AnnData, values: np.ndarray, layer: str | None, names: list[str], n_jobs: int | None) -> int:

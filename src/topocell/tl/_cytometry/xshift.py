@@ -13,7 +13,7 @@ from ..._cytometry.groups import by_size, moments, sample_groups
 from ..._cytometry.layout import cluster_tree, force_layout, tree_layout
 from ..._cytometry.neighbors import EXACT_LIMIT, nearest, unit_rows
 from ..._data.cytometry import keys
-from ..._data.cytometry.events import clustered_markers, groups, marker_values
+from ..._data.cytometry.events import clustered_markers, for_all_events, groups, marker_values, passed
 from ..._data.cytometry.stored import read_result, record_of, store_clusters
 from ..._data.objects import install
 from ..._data.records import PARAMS, Seed, kind_of, seed_of
@@ -101,7 +101,7 @@ def xshift(
         raise ValueError(f"noise_threshold must be a number or None, got {noise_threshold!r}.")
     if max_events is not None:
         check_integer("max_events", max_events)
-    values, names = marker_values(adata, layer, markers, distances=True)
+    values, names = marker_values(passed(adata), layer, markers, distances=True)
     seed = seed_of(rng)
     values = core.prepare(values, noise_threshold=noise_threshold, scale=scale)
     n_clustered = min(len(values), max_events or len(values))
@@ -137,6 +137,7 @@ def xshift(
         nodes=pd.DataFrame({"size": sizes, "x": x, "y": y}),
         edges=pd.DataFrame({"source": edges[:, 0], "target": edges[:, 1], "angle": angles}),
     )
+    labels = for_all_events(adata, labels.T, -1).T
     columns = {f"K{k}": row.astype(np.min_scalar_type(-int(n))) for k, row, n in zip(ks, labels, counts, strict=True)}
     obsm = {keys.sweep(key_added): pd.DataFrame(columns, index=adata.obs_names)} if len(ks) > 1 else {}
     return store_clusters(adata, key_added, labels[chosen], entry, copy=copy, obsm=obsm)
@@ -212,17 +213,22 @@ def xshift_layout(
     """
     check_integer("events_per_cluster", events_per_cluster)
     check_integer("n_neighbors", n_neighbors)
-    labels = groups(adata, key, "key")
+    labels = groups(events := passed(adata), key, "key")
     used = read_result(adata, key, kind)[PARAMS] if (kind := kind_of(adata.uns.get(key))) else {}
-    values, _ = marker_values(adata, used.get("layer"), clustered_markers(adata, key, None), distances=True)
+    values, _ = marker_values(events, used.get("layer"), clustered_markers(adata, key, None), distances=True)
     values = core.prepare(values, noise_threshold=used.get("noise_threshold"), scale=used.get("scale", False))
     seed = seed_of(rng)
     generator = np.random.default_rng(seed)
     rows = sample_groups(labels.codes, events_per_cluster, generator)
     units = unit_rows(values[rows])
-    positions = np.full((adata.n_obs, 2), np.nan, np.float32)
+    positions = np.full((events.n_obs, 2), np.nan, np.float32)
     positions[rows] = force_layout(units, nearest(units, n_neighbors, n_jobs=n_jobs)[0], generator)
 
     params = {"key": key, "events_per_cluster": events_per_cluster, "n_neighbors": n_neighbors, "rng": seed}
     record = record_of(adata, "xshift_layout", params | {"layer": used.get("layer")})
-    return install(adata, copy=copy, obsm={keys.layout_basis(key): positions}, uns={keys.layout(key): record})
+    return install(
+        adata,
+        copy=copy,
+        obsm={keys.layout_basis(key): for_all_events(adata, positions)},
+        uns={keys.layout(key): record},
+    )

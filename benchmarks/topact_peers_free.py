@@ -1,4 +1,4 @@
-"""Sainsc and FICTURE without a reference. Each returns the factor at some positions, and the seconds that it took."""
+"""Sainsc and FICTURE without a reference. Each returns the factor at some positions, and its CPU seconds."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ def sainsc_factors(molecules, places, pixel, bandwidth):
     table = table.assign(gene=molecules["gene"].astype(str), count=molecules["count"].astype(np.uint32))
     x, y = ((places - corner) / pixel).round().astype(int).to_numpy().T
 
-    start = time.perf_counter()
+    start = time.process_time()
     slide = LazyKDE.from_dataframe(table, n_threads=1)
     slide.gaussian_kernel(bandwidth)
     slide.calculate_total_mRNA_KDE()
@@ -37,7 +37,7 @@ def sainsc_factors(molecules, places, pixel, bandwidth):
     sc.pp.neighbors(cells)
     sc.tl.leiden(cells, flavor="igraph", n_iterations=2)
     slide.assign_celltype(celltype_signatures(cells, layer="density"), log=True)
-    seconds, called = time.perf_counter() - start, slide.celltype_map.T
+    seconds, called = time.process_time() - start, slide.celltype_map.T
     return called[y.clip(0, len(called) - 1), x.clip(0, called.shape[1] - 1)], seconds
 
 
@@ -66,10 +66,10 @@ def ficture_factors(molecules, places, microns, n_factors, program):
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(Path(folder, "in.tsv.gz"), sep="\t", index=False, float_format="%.2f")
         environment = os.environ | {"PATH": f"{Path(program).resolve().parent}{os.pathsep}{os.environ['PATH']}"}
-        start = time.perf_counter()
+        start = sum(os.times()[2:4])
         run = subprocess.run(["bash", "-ec", steps], cwd=folder, env=environment, capture_output=True, text=True)
         if run.returncode:
             raise RuntimeError(run.stderr[-2000:])
-        seconds = time.perf_counter() - start
+        seconds = sum(os.times()[2:4]) - start
         pixels = pd.read_csv(Path(folder, "decoded.pixel.tsv.gz"), sep="\t")
     return pixels["K1"].to_numpy()[cKDTree(pixels[["X", "Y"]]).query((places - corner) * microns)[1]], seconds

@@ -60,9 +60,9 @@ def paper(number=0, size=500):
 
 
 def timed(data, reference):
-    start = time.perf_counter()
+    start = time.process_time()
     result = labelled(data._replace(reference=reference))
-    return result, labels_at(result["topact"], data.cells), time.perf_counter() - start
+    return result, labels_at(result["topact"], data.cells), time.process_time() - start
 
 
 def mirrored(data, axis):
@@ -166,7 +166,7 @@ def controls(args):
 
 
 def peers(args):
-    """Agreement (types) and seconds without a reference, on one thread. Sainsc has its better bandwidth."""
+    """Agreement (types) and CPU seconds without a reference, on one thread. Sainsc has its better bandwidth."""
     rows = []
     for title, (microns, pixel, bandwidths) in SCALES.items():
         data = (REAL | {PAPER: paper})[title]()

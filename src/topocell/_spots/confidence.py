@@ -53,8 +53,8 @@ class Scorer(NamedTuple):
         )
 
     def only(self, kept: NDArray[np.bool_]) -> "Scorer":
-        """Drop some components, but never the slide's average."""
-        cascade, kept = self.cascade, np.append(kept[:-1], kept[-1] or bool(self.cascade.no_type))
+        """Drop some components."""
+        cascade = self.cascade
         return self._replace(
             weights=np.ascontiguousarray(self.weights[:, np.append(kept, True)]),
             names=self.names[kept],

@@ -106,17 +106,13 @@ def _confidence(
     judged = wanted & centre(tissue, box.shape) if refined else wanted
     for (region, _), scorer in zip(plan.tissue, plan.scorers, strict=True):
         if (own := judged & region.mask(box)).any():
-            if not refined:
-                found, rows = scorer.confidence(counts, own, windows), np.arange(np.count_nonzero(own))
-            elif grain == 1:
-                found, rows = (
-                    scorer.refined(counts, tissue, solid, own, windows.radii),
-                    np.arange(np.count_nonzero(own)),
-                )
-            else:
-                pixels = np.ascontiguousarray(coarsened(centre(tissue, box.pad(grain).shape), grain))
+            pixels = np.ascontiguousarray(coarsened(centre(tissue, box.pad(grain).shape), grain)) if grain > 1 else own
+            if refined:
                 found = scorer.refined(counts, tissue, solid, pixels, windows.radii)
-                rows = choose_owners(found, pixels, own, grain, windows.radii.index(scorer.cascade.steps[-1].radius))
+            else:
+                found = scorer.confidence(counts, own, windows)
+            last = windows.radii.index(scorer.cascade.steps[-1].radius) if grain > 1 else None
+            rows = np.arange(len(found)) if last is None else choose_owners(found, pixels, own, grain, last)
             owners[own] = rows + sum(map(len, parts))
             parts.append(found)
     return np.concatenate(parts), owners[wanted]

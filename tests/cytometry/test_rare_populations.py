@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal, multivariate_t
 
 import topocell as tc
-from topocell._cytometry import mixture, rare
+from topocell._cytometry import mixture, rare, shapes
 
 PRIOR = mixture.Prior(0.1, 1.0, 1.0)
 
@@ -188,3 +188,9 @@ def test_a_column_of_lineages_that_is_the_users_stays():
         tc.tl.rare_populations(adata, n_runs=2)
     assert set(adata.obs["lineage"]) == {"mine"}
     assert list(tc.get.populations(adata)["lineage"]) == ["L2", "L1", "L0"]
+
+
+def test_the_largest_population_is_no_sibling_of_the_rare_ones_beside_it():
+    events = np.random.default_rng(0).normal(size=(5000, 2)).astype("f4")
+    labels = (events[:, 0] > 2.3).astype(np.int16)
+    assert same_partition(shapes.unite_siblings(events, labels, PRIOR), labels)

@@ -12,8 +12,8 @@ from .._jit import kernel
 
 # The prior. A component's variances are 1, with the weight of a few events, ...
 _VARIANCE_EVENTS = 3.0
-# ... its markers are uncorrelated, with the weight of a few events for each, since correlations are many, ...
-_EVENTS_PER_MARKER = 4.5
+# ... its markers are uncorrelated, with the weight of a few events for each, or more on a large panel, ...
+_EVENTS_PER_MARKER, _EVENTS_PER_PAIR = 4.5, 0.5
 # ... and its mere existence has a price in log probability, so that no chance clump pays for itself.
 _COMPONENT_PRICE = 5.0
 # No real population is exactly a t, so a large one could always pay for another piece. This is the most that each event
@@ -82,7 +82,8 @@ def estimate(events: np.ndarray, labels: np.ndarray) -> Components:
 
 
 def _prior_events(components: Components) -> float:
-    return _EVENTS_PER_MARKER * components.means.shape[1]
+    d = components.means.shape[1]
+    return max(_EVENTS_PER_MARKER * d, _EVENTS_PER_PAIR * d * (d - 1) / 2)
 
 
 def _prior_variances(components: Components) -> np.ndarray:

@@ -13,7 +13,7 @@ from .search import simplify
 
 _SAMPLE, _ROOM_FOR_ENDS = 5000, 8
 _VALLEY, _VALLEY_ERRORS, _FAR, _NEIGHBORS = 0.5, 2.5, 8.0, 3
-_STRICT_LABEL_WEIGHT = 1.15
+_STRICT_LABEL_WEIGHT, _ALL_BUT_STRAYS, _SLICE = 1.15, 0.95, 3.5
 _SIBLING_ROUNDS, _SIBLING_RATIO, _SIBLING_SHARE, _SIBLING_VALLEY = 4, 8, 0.03, 0.3
 # Two halves explain 64% of the variance of a normal or an exponential, and 75% of that of a flat stretch.
 _TWO_MODES, _MODE_VARIANCE, _WIDE_SHARE = 0.72, 1.2, 0.03
@@ -93,12 +93,17 @@ def unite_humps(events: np.ndarray, labels: np.ndarray, prior: Prior) -> tuple[n
             touching[k, other] = depth < _VALLEY or (errors < _VALLEY_ERRORS and apart[other] < _FAR)
     hills = connected_components(touching, directed=False)[1]
     mapping, mains = np.arange(len(sizes)), np.full(len(sizes), -1)
-    for pieces in rows_of(hills):
-        rows = _thinned(np.concatenate([borders.rows[k] for k in pieces]), 2 * _SAMPLE)
-        if len(pieces) == 1 or _is_one_hump(
+    distinctness = borders.apart[mapping, borders.nearest()]
+    for hill in rows_of(hills):
+        rows = _thinned(np.concatenate([borders.rows[k] for k in hill]), 2 * _SAMPLE)
+        if len(hill) == 1 or _is_one_hump(
             events[rows], labels[rows], prior._replace(price=prior.price * len(rows) / len(events))
         ):
-            mains[pieces] = pieces[sizes[pieces].argmax()]
+            main = hill[sizes[hill].argmax()]
+            # Ranks hide a group that is far out in one marker. Among several cell types, it is likelier than a tail.
+            alone = sizes[hill].sum() >= _ALL_BUT_STRAYS * len(events)
+            pieces = hill[alone | (distinctness[hill] < _SLICE) | (hill == main)]
+            mains[pieces] = main
             # Skew cuts a hump into many pieces, where a single shoulder is its end.
             if len(pieces) > 2 or sizes[pieces].min() < _END_EVENTS:
                 mapping[pieces] = mains[pieces]
@@ -114,7 +119,7 @@ def unite_siblings(events: np.ndarray, labels: np.ndarray, prior: Prior) -> np.n
         mapping, used = np.arange(len(sizes)), set[int]()
         for k in np.argsort(borders.apart[mapping, nearest], kind="stable"):
             other = nearest[k]
-            alike = sizes[other] < min(_SIBLING_RATIO * sizes[k], _SIBLING_SHARE * len(events))
+            alike = sizes[k] <= sizes[other] < min(_SIBLING_RATIO * sizes[k], _SIBLING_SHARE * len(events))
             if alike and not used & {k, other} and borders.valley(k, other)[0] < _SIBLING_VALLEY:
                 mapping[k] = other
                 used |= {k, other}

@@ -116,7 +116,6 @@ def compare_with_peers(names):
 
 def compare_values(names):
     methods = {
-        "rare_populations": (rare_populations, 3),
         "xshift": (xshift, 1),
         "xshift, scaled": (partial(xshift, scale=True), 1),
         "xshift, threshold and scaled": (partial(xshift, noise_threshold=1, scale=True), 1),

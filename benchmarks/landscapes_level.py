@@ -59,13 +59,13 @@ def single_clouds(n_points: int, n_clouds: int = 500) -> float:
     return rejected / n_clouds
 
 
-def random_spots(n_slides: int = 12) -> pd.DataFrame:
+def random_spots(n_slides: int = 8) -> pd.DataFrame:
     """Return the share of clouds of spots that `landscape_null` rejects, where the cells have their types at random."""
     squares, rows = [box(x, y, x + 119, y + 119) for x in (0, 120, 240) for y in (0, 120, 240)], []
     for seed in range(1000, 1000 + n_slides):
         sdata = tc.datasets.synthetic_tissue(size=360, rng=seed)
         tc.tl.topact(sdata, tc.datasets.made_up_profiles())
-        for cell_type, regions in (("IMMUNE", None), ("DCT", None), ("IMMUNE", squares), ("TAL", squares)):
+        for cell_type, regions in (("IMMUNE", None), ("IMMUNE", squares), ("TAL", squares)):
             tc.tl.mph_landscape(sdata, cell_type=cell_type, regions=regions, n_landscapes=1)
             tc.tl.landscape_null(sdata, n_draws=19, rng=seed, n_jobs=1)
             clouds = tc.get.landscapes(sdata, key="mph_landscape_null").obs

@@ -84,6 +84,10 @@ def peers(adata):
     for _, image in adata.obs.groupby("image", observed=True):
         own = adata[image.index].copy()
         xy, types = own.obsm["spatial"], image["cell_type"].to_numpy()
+        # In small groups the other cells cost little, and the immune cells' curve is the same.
+        own.obs["cell_type"] = pd.Categorical(
+            np.where(types == "immune", types, (np.arange(len(xy)) // 500).astype(str))
+        )
         options = {"mode": "L", "max_dist": 100, "n_steps": 21, "n_simulations": 1, "n_observations": 10, "seed": 0}
         curve = sq.gr.ripley(own, "cell_type", copy=True, **options)["L_stat"].query("cell_type == 'immune'")
         distances = cKDTree(xy[types == "tumour"]).query(xy[types == "immune"])[0]
@@ -95,16 +99,14 @@ def peers(adata):
     return dict(zip(first, stats.ttest_ind(first, second, equal_var=False).pvalue, strict=True))
 
 
-def power(repeats):
+def power(repeats, shapes=("round", "long", "branched")):
     """The share of cohorts, of six patients a group with one image each, in which the immune cells are told apart."""
-    table = {}
-    settings = [(shape, {}) for shape in ("round", "long", "branched")] + [("branched", {"n_immune": 40, "share": 0.5})]
-    for shape, options in settings:
-        for other in ("scattered", "clumps", "ring"):
+    for shape in shapes:
+        for other in ("scattered", "clumps"):
             rows = []
-            for seed in range(1000, 1000 + (repeats or 30)):
+            for seed in range(1000, 1000 + (repeats or 20)):
                 parts = [
-                    tc.datasets.synthetic_arrangement(condition, shape=shape, rng=2 * seed + number, **options)
+                    tc.datasets.synthetic_arrangement(condition, shape=shape, rng=2 * seed + number)
                     for number, condition in enumerate([other, "ring"])
                 ]
                 adata = ad.concat(parts, label="arm", index_unique="-")
@@ -113,8 +115,7 @@ def power(repeats):
                 result = tc.tl.compare_arrangement(adata, "condition", around="tumour", n_jobs=1)
                 own = result.query("cell_type == 'immune'").set_index("measure")["q_value"].sort_index()
                 rows.append({"any arrangement": own.drop("abundance").min(), **own, **peers(adata)})
-            table[shape + ", faint" * bool(options), other] = (pd.DataFrame(rows) <= 0.05).mean()
-    print(pd.DataFrame(table).T.to_string())
+            print(shape, other, (pd.DataFrame(rows) <= 0.05).mean().round(2).to_dict(), flush=True)
 
 
 def speed(_):

@@ -64,7 +64,8 @@ def merged_calibration_error(result, data):
     spots = result["topact"]
     nearest = cKDTree(spots.obsm["spatial"]).query(data.cells[["x", "y"]])[1]
     radii, obs = spots.uns["topact"]["radii"], spots.obs.iloc[nearest]
-    rows = spots.obsm["topact_confidence"][nearest, np.searchsorted(radii, obs["topact_radius"].fillna(radii[0]))]
+    matrices = np.asarray(spots.obsm["topact_confidence"])
+    rows = matrices[nearest, np.searchsorted(radii, obs["topact_radius"].fillna(radii[0]))]
     names = [data.renaming.get(name, name) for name in spots.uns["topact"]["cell_types"]]
     merged = pd.DataFrame(rows.T.astype(float), names).groupby(level=0).sum().T
     errors = merged.max(axis=1) - (merged.idxmax(axis=1) == data.cells["cell_type"].to_numpy())

@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from topocell._spots.batches import sort_batch
 from topocell._spots.beliefs import arrays_of, gene_pairs
+from topocell._spots.constants import CONSTANTS
 from topocell._spots.cores import Core, Region
 from topocell._spots.gain import best_weights
 from topocell._spots.grid import Box
@@ -40,10 +41,10 @@ def test_beliefs_are_the_softmax_of_a_window_s_evidence(seed, n_genes, side):
     sample = random_sample(seed, n_genes)
     blocks, model = sample.blocks(side), random_mixture(seed, sample)
     evidence, prior = model.evidence(blocks), np.log(model.shares)
-    first = model.beliefs(blocks, 1.5)
-    np.testing.assert_allclose(first, softmax(blocks.around @ evidence + 1.5 * prior, axis=1), atol=1e-4)
+    first = model.beliefs(blocks)
+    np.testing.assert_allclose(first, softmax(blocks.around @ evidence + CONSTANTS.sparsity * prior, axis=1), atol=1e-4)
     evidence += first * (blocks.counts @ -model.weights + 0.5)
-    second = model.beliefs(blocks, 1, (first, -model.weights, 0.5))
+    second = model.beliefs(blocks, (first, -model.weights, 0.5))
     np.testing.assert_allclose(second, softmax(blocks.around @ evidence + prior, axis=1), atol=1e-4)
 
 

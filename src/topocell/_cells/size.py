@@ -23,6 +23,7 @@ _CONTRASTS = (0.06, 0.3)  # the faintest lumps that count, and the sharpest that
 _TILT, _FALLEN = 0.6, 0.6  # the power of the diameter that favours cells over structures, and where its peak ends
 _GLASS = (0.25, 0.05)  # smoothed over this share of a lump, it has under this share of the usual density
 _FEWEST_ISLANDS, _ISLAND_MOLECULES = 3, 20
+_TYPICAL = 0.03  # islands with less of the area are rare cells, which say nothing of the others
 _SPECK = 0.2  # of the upper quartile of the islands
 _VAGUE = 0.5  # with this share of ambient molecules, the islands of a label are not those of its cells
 _PATCH, _PATCHES, _LAGS = 512, 16, 160
@@ -41,7 +42,7 @@ def cell_widths(spots: Spots, microns_per_spot: float | None, ambient: float, n_
     fullest = [patches[number] for number in np.argsort(totals, kind="stable")[-_PATCHES:] if totals[number]]
     lump = _lump_width(each(lambda box: molecules_in(box, *spots.entries(box)), fullest), each) if fullest else np.inf
     island = np.inf
-    if len(lone := areas[whole]) >= _FEWEST_ISLANDS:
+    if len(lone := areas[whole]) >= _FEWEST_ISLANDS and lone.sum() >= _TYPICAL * areas.sum():
         island = np.sqrt(np.median(lone[lone > _SPECK * np.quantile(lone, 0.75, method="lower")]))
 
     if lump < 2 * island:  # lumps that hold several islands are uneven depth

@@ -66,7 +66,7 @@ def settle(blocks: Blocks, frequencies: Floats, beliefs: Floats, search: Search,
         model = Mixture(ratios, shares, frequencies, CONSTANTS.ambient, blocks.window_depth)
         # A molecule must not vouch for the component whose profile it went into, or noise would make types.
         own = model.trust[:, None] * np.log(with_ambient(ratios, model.ambient) / with_ambient(without, model.ambient))
-        beliefs = model.beliefs(blocks, 1, (beliefs, -_LEFT_OUT * own, search.faintness / 4))
+        beliefs = model.beliefs(blocks, (beliefs, -_LEFT_OUT * own, search.faintness / 4))
     return Found(model, beliefs)
 
 

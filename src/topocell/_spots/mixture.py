@@ -91,14 +91,14 @@ class Mixture:
         evidence -= (blocks.counts @ self.trust)[:, None] * self._coverage(blocks)[blocks.places[0]]
         return evidence
 
-    def beliefs(
-        self, blocks: Blocks, sparsity: float = CONSTANTS.sparsity, after: tuple[Floats, Floats, float] | None = None
-    ) -> Floats:
+    def beliefs(self, blocks: Blocks, after: tuple[Floats, Floats, float] | None = None) -> Floats:
         """Return blocks × components, from each block's window.
 
-        `after` has earlier beliefs, in proportion to which each molecule and each block get a further weight.
+        `after` has earlier beliefs, in proportion to which each molecule and each block get a further weight. The
+        shares then count as they are.
         """
         earlier, weights, bonus = after or (self.weights[:0], self.weights[:0], 0)
+        sparsity = 1 if after else CONSTANTS.sparsity
         tables = self.weights, blocks.counts @ self.trust, self._coverage(blocks), sparsity * np.log(self.shares)
         beliefs = np.empty((blocks.counts.shape[0], len(self.shares)), np.float32)
         window_beliefs(

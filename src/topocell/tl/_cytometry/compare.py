@@ -134,7 +134,9 @@ def compare_populations(
                 continue
             for j, name in enumerate(names):
                 first, second = (pd.Series(levels[side, k, j], donor_of[side]) for side in sides)
-                rows.append(what | {"marker": name} | compare_two(first, second, True, "t", _ALPHA, given))
+                rows.append(
+                    what | {"marker": name} | compare_two(first, second, True, "t", _ALPHA, given, cautious=True)
+                )
     result = pd.DataFrame(rows, [row["population"] for row in rows]).rename(columns={"difference": "effect"})
     result = result[["population", *["marker"] * (markers is not False), *_COLUMNS.split()]]
     result.insert(list(result).index("p_value") + 1, "q_value", adjust(result["p_value"].to_numpy(float), "fdr_bh"))

@@ -94,13 +94,14 @@ def table_frames(sdata: Any, table: AnnData, row: int = 0) -> Frames | None:
     link = table.uns.get(LINK, {})
     if isinstance(sdata, AnnData) or link.get("region_key") not in table.obs or not table.n_obs:
         return None
-    regions = table.obs[link["region_key"]]
-    if (element := sdata.get(name := str(regions.iloc[row]))) is None:
+    # Without their index: looking up an attribute of a Series can make pandas hash millions of row names.
+    regions = table.obs[link["region_key"]].array
+    if (element := sdata.get(name := str(regions[row]))) is None:
         return None
     frames = frames_of(element)
     if SPATIAL not in table.obsm or link["instance_key"] not in table.obs:
         return frames
-    xy, ids = positions(table, "The table", finite=False), table.obs[link["instance_key"]]
+    xy, ids = positions(table, "The table", finite=False), pd.Index(table.obs[link["instance_key"]].array)
     # The units of another element or of a coordinate system are likelier than any others.
     others = [frames_of(other) for other in islice(chain(sdata.points.values(), sdata.shapes.values()), 20)]
     others += [{system: np.eye(3)} for system in frames]
@@ -119,11 +120,11 @@ def table_frames(sdata: Any, table: AnnData, row: int = 0) -> Frames | None:
             others, slack = [recorded, *others], 1.5 * (shape != tuple(run["grid"]["shape"]))
     guesses += [between(other, frames, name) for other in others if shared_systems(other, frames)]
 
-    middle = len(xy) // 2 if regions.iloc[len(xy) // 2] == regions.iloc[row] else row
+    middle = len(xy) // 2 if regions[len(xy) // 2] == regions[row] else row
     found = _instances(element, np.nan_to_num(moved(guesses[0], xy[[middle]])))
     rows = np.flatnonzero(ids.isin(found.index))
-    rows = rows[(regions.iloc[rows] == regions.iloc[row]).to_numpy() & np.isfinite(xy[rows]).all(axis=1)]
-    matrix = _best_map(xy[rows], found.loc[ids.iloc[rows]].to_numpy(), guesses, slack) if len(rows) else guesses[0]
+    rows = rows[np.asarray(regions[rows] == regions[row], bool) & np.isfinite(xy[rows]).all(axis=1)]
+    matrix = _best_map(xy[rows], found.loc[ids[rows]].to_numpy(), guesses, slack) if len(rows) else guesses[0]
     if matrix is None:
         raise ValueError(
             f"The positions in obsm['spatial'] do not follow {name!r}, which their table annotates. If that was "

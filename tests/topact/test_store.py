@@ -244,7 +244,8 @@ def test_an_input_past_the_limits_is_refused_before_it_is_read(monkeypatch, tmp_
 def test_landscapes_and_their_null_model_are_the_same_from_a_store(store, plain):
     regions, found = [shapely.box(10, 10, 35, 30), shapely.box(50, 40, 70, 70)], []
     for data in (plain.copy(), spatialdata.read_zarr(store)):
-        tc.tl.mph_landscape(data, cell_type="PT", regions=regions, radii=np.arange(8.0), codensities=np.arange(12.0))
+        axes = {"radii": np.arange(8.0), "codensities": np.arange(12.0)}
+        tc.tl.mph_landscape(data, cell_type="PT", regions=regions, degree=0, **axes)
         tc.tl.landscape_null(data, n_draws=3)
         found.append([tc.get.landscapes(data, key=key).X for key in ("mph_landscape", "mph_landscape_null")])
     assert found[0][1].any()

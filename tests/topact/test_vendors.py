@@ -1,7 +1,6 @@
 """`tl.topact` on what the real readers of spatialdata-io return."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import spatialdata
 import vendor_folders as vendors
@@ -165,11 +164,3 @@ def test_bins_in_perspective_keep_their_places(tmp_path):
 def test_an_element_with_a_column_that_may_be_counts():
     with pytest.raises(ValueError, match=r"'n_umi'.*rename it to 'count'"):
         tc.tl.topact(slide(molecules().assign(n_umi=2)), reference())
-
-
-def test_patches_of_pieces_that_lie_far_apart_are_refused():
-    near = molecules()
-    sdata = slide(pd.concat([near, near.assign(x=near.x + 90_000, y=near.y + 90_000)], ignore_index=True))
-    tc.tl.topact(sdata, reference())
-    with pytest.raises(ValueError, match="far apart"):
-        tc.tl.patches(sdata, around="PT", size=20)

@@ -67,10 +67,9 @@ def common_units(frames: Mapping[str, Frames]) -> tuple[Frames, list[Matrix | No
 
 def finest(raster: Any) -> Any:
     """Return an image or labels element at full resolution."""
-    from spatialdata import get_pyramid_levels
     from xarray import DataTree
 
-    return get_pyramid_levels(raster, n=0) if isinstance(raster, DataTree) else raster
+    return next(iter(raster["scale0"].data_vars.values())) if isinstance(raster, DataTree) else raster
 
 
 def positions(table: AnnData, where: str, *, finite: bool = True) -> NDArray[np.float64]:

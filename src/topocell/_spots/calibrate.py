@@ -61,7 +61,7 @@ def calibrate(
     It goes through all the given `radii`, or else the widest two of the ladder. Each further step takes a narrower
     window or repeats the last, until neither raises the gain.
     """
-    whole = Cascade((), 0, np.log(model.shares).astype(np.float32), densities.astype(np.float32))
+    log_shares, densities = np.log(model.shares).astype(np.float32), densities.astype(np.float32)
     # The raster's size is limited, and more components would leave too few molecules to try the steps on.
     chief = model.largest(CONSTANTS.many) | (len(model.shares) <= 2 * CONSTANTS.many)
     model = model.only(chief)
@@ -69,7 +69,7 @@ def calibrate(
     required = len(radii) if radii else 2
     trial = _Trial(sample.first(_PROBES, _VALUES // (len(model.shares) + 3)), model, rule, widest)
     context_radius = max(1, round(min(side, CONSTANTS.narrowing * widest + 0.5)))
-    cascade = Cascade((), context_radius, whole.log_shares[chief], whole.densities[chief])
+    cascade = Cascade((), context_radius, log_shares[chief], densities[chief])
     # The more ambient a slide, the more its types' shares count, and the less its neighbours.
     first = Step(widest, _first_weight(model.window_depth), _USUAL.depth, 0, _USUAL.share * model.ambient)
     step, gain = trial.best_step(cascade, first, None)
@@ -87,7 +87,7 @@ def calibrate(
         steps.append(step)
     last = np.zeros((len(trial.y), len(chief)), np.float32)
     last[:, chief] = cascade.beliefs(step, trial.sums(step.radius), context, trial.tissue)[trial.y, :, trial.x]
-    return whole._replace(steps=tuple(steps), context_radius=context_radius), last
+    return Cascade(tuple(steps), context_radius, log_shares, densities), last
 
 
 class _Trial:

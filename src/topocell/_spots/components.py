@@ -47,7 +47,7 @@ class Components(NamedTuple):
         """Whether the reference describes the core, if only as one type throughout."""
         return self.support.fits or (len(self.names) == 1 and bool(self.names.any()))
 
-    def only(self, types: NDArray[np.bool_]) -> "Components":
+    def named_only(self, types: NDArray[np.bool_]) -> "Components":
         """Take away the names of the other types, and the components that chiefly have those."""
         names, totals = self.names * types, self.names.sum(axis=1, keepdims=True)
         kept = names.sum(axis=1) >= totals[:, 0] / 2
@@ -130,7 +130,7 @@ def from_slide(sample: Sample, types: Types, guess: int, fewest: int) -> Compone
     # A list whose type the slide lacks would take whatever tissue the others fit worst.
     joined = _joined(sample, types, guess, blocks, found, own)
     shown = shows_markers(blocks, Found.on(blocks, joined.model).beliefs @ joined.names, prior)
-    return joined.only(shown) if shown.any() else own
+    return joined.named_only(shown) if shown.any() else own
 
 
 def _as_found(blocks: Blocks, found: Found, kin: Floats, side: float) -> Components:

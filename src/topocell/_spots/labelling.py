@@ -117,7 +117,9 @@ def _decide(
             for t in range(n_types):
                 equals += bits[spot, window, t] == best
             label = none if equals > 1 else label
-        for group in range((len(starts) - 1) * (label == none) * (candidate < none)):
+        for group in range(len(starts) - 1):
+            if label < none or candidate == none:
+                break
             for i in range(n_windows):
                 # Sums of half-precision values are exact in double precision, so their order does not matter.
                 total, top = 0.0, 0
@@ -128,7 +130,5 @@ def _decide(
                 if total >= threshold:
                     label, candidate, window, best = n_types + group, 0xFFFF - (top & 0xFFFF), i, top >> 16
                     break
-            if label < none:
-                break
         labels[spot], candidates[spot], windows[spot], scores[spot] = label, candidate, window, best
     return labels, candidates, windows, scores

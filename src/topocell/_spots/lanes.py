@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 LANES = 16
 _INDEX = ir.IntType(32)
-_VECTOR, _MASK = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(1), LANES)
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _intrinsic: Any = intrinsic  # its annotation counts the typing context as an argument
 
 

@@ -1,6 +1,6 @@
 """Classifying the tiles on threads, straight into the arrays of one table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
 from math import prod
@@ -193,8 +193,7 @@ def _matrix_shape(run: Run) -> tuple[int, int]:
 def _lazy_confidence(boxes: list[Box], masks: list[NDArray], classify: Classify, shape: tuple[int, int]) -> da.Array:
     """Return the matrices with a chunk for each band of tiles."""
     chunks = []
-    for _, band in groupby(zip(boxes, masks, strict=True), key=lambda pair: pair[0].y0):
-        own_boxes, own_masks = map(list, zip(*band, strict=True))
+    for own_boxes, own_masks in _bands(boxes, masks):
         if n_rows := sum(map(np.count_nonzero, own_masks)):
             task = dask.delayed(partial(_matrices, own_boxes, own_masks, classify, shape), pure=False)
             chunks.append(da.from_delayed(task(), (int(n_rows), *shape), np.float16))
@@ -216,11 +215,18 @@ def _places(wanted: NDArray[np.bool_], first_rows: NDArray[np.int64]) -> NDArray
     return np.arange(sizes.sum()) + np.repeat(first_rows - (np.cumsum(sizes) - sizes), sizes)
 
 
+def _bands(boxes: list[Box], masks: list[NDArray]) -> Iterator[tuple[list[Box], list[NDArray]]]:
+    """Yield the tiles that lie side by side, with their masks."""
+    for _, band in groupby(zip(boxes, masks, strict=True), key=lambda pair: pair[0].y0):
+        own_boxes, own_masks = zip(*band, strict=True)
+        yield list(own_boxes), list(own_masks)
+
+
 def _first_rows(boxes: list[Box], masks: list[NDArray[np.bool_]]) -> tuple[list[NDArray[np.int64]], int]:
     """Return the table row at which each line of each tile begins, and the number of rows."""
     firsts, total = [], 0
-    for _, band in groupby(zip(boxes, masks, strict=True), key=lambda pair: pair[0].y0):
-        sizes = np.column_stack([np.count_nonzero(mask, axis=1) for _, mask in band])
+    for _, band in _bands(boxes, masks):
+        sizes = np.column_stack([np.count_nonzero(mask, axis=1) for mask in band])
         firsts += list((total + np.cumsum(sizes).reshape(sizes.shape) - sizes).T)
         total += int(sizes.sum())
     return firsts, total
